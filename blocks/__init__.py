@@ -1,0 +1,1 @@
+"""Prefect blocks. Prefect imports this package at start, so it must stay light."""

@@ -1,0 +1,1 @@
+"""The `gitea-agent` command: arguments in, terminal or JSON out."""

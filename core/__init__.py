@@ -1,0 +1,27 @@
+"""A coding agent for self-hosted Gitea that runs as Prefect flows.
+
+The names in `__all__` are the public API. They load on first use, because Prefect imports this
+package on every `import prefect`.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_EXPORTS = {
+    "AgentError": "errors",
+    "Options": "settings",
+    "Plan": "plan.graph",
+    "Tier": "safety.policy",
+}
+
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,76 @@
+"""Every error that the agent raises. A message says what happened and what to do.
+
+AgentError                  the work failed (exit status 1)
+├── UsageError              a wrong call or set-up (exit status 2)
+│   ├── PlanError           a plan that cannot run
+│   └── ArgumentError       a tool or action that is unknown, or was given wrong arguments
+├── EditError               an edit that cannot be applied
+├── GitError
+├── GiteaError              Gitea refused a request, or could not be reached
+├── ModelError              the model's endpoint failed
+├── DeniedError             the policy or the workspace's boundary forbids it
+├── BlockedError            the content guard or redaction stopped a text
+├── BudgetError             the run has used its tokens
+└── StoppedError            the run was interrupted (exit status 130)
+"""
+
+from pydantic import ValidationError
+
+
+class AgentError(Exception):
+    exit_status = 1
+
+
+class UsageError(AgentError):
+    exit_status = 2
+
+
+class PlanError(UsageError):
+    pass
+
+
+class ArgumentError(UsageError):
+    pass
+
+
+class EditError(AgentError):
+    pass
+
+
+class GitError(AgentError):
+    pass
+
+
+class GiteaError(AgentError):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ModelError(AgentError):
+    pass
+
+
+class DeniedError(AgentError):
+    pass
+
+
+class BlockedError(AgentError):
+    pass
+
+
+class BudgetError(AgentError):
+    pass
+
+
+class StoppedError(AgentError):
+    exit_status = 130
+
+
+def explain(error: ValidationError) -> str:
+    """The first few faults as one line. It never repeats a value, which may be a secret."""
+    faults = [
+        f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}"
+        for fault in error.errors()[:3]
+    ]
+    return "; ".join(fault.removeprefix(": ") for fault in faults)

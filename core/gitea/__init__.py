@@ -1,0 +1,1 @@
+"""The Gitea API, derived from its OpenAPI description."""

@@ -1,0 +1,1 @@
+"""A plan: its format, its checks and the order in which its nodes run."""

@@ -1,0 +1,1 @@
+"""What the agent may do, and what may leave the machine."""

@@ -1,0 +1,66 @@
+"""The one place that decides whether a tool, plan node, validation or Gitea action may run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Literal, Self
+
+from prefect_gitea.errors import DeniedError
+from prefect_gitea.settings import Options, PermissionMode
+
+SHELL = "bash"
+Verdict = Literal["yes", "ask", "no"]
+
+
+class Tier(StrEnum):
+    SAFE = "safe"
+    MODERATE = "moderate"
+    DANGEROUS = "dangerous"
+    ESCALATION = "escalation"
+
+
+_VERDICTS: dict[PermissionMode, tuple[Verdict, Verdict, Verdict, Verdict]] = {
+    "plan": ("yes", "no", "no", "no"),
+    "default": ("yes", "ask", "ask", "ask"),
+    "accept-edits": ("yes", "yes", "ask", "ask"),
+    "ci": ("yes", "yes", "no", "no"),
+    "bypass": ("yes", "yes", "yes", "yes"),
+}
+
+
+@dataclass(frozen=True)
+class Policy:
+    mode: PermissionMode = "ci"
+    allow: frozenset[str] = frozenset()
+    deny: frozenset[str] = frozenset()
+    confirm: Callable[[str], bool] | None = None
+    """Puts a question to the user. Without one, whatever needs asking is denied."""
+
+    @classmethod
+    def of(cls, options: Options, confirm: Callable[[str], bool] | None = None) -> Self:
+        mode = options.permission_mode or ("default" if confirm else "ci")
+        return cls(mode, frozenset(options.allow), frozenset(options.deny), confirm)
+
+    def verdict(self, name: str, tier: Tier) -> Verdict:
+        if name in self.deny:
+            return "no"
+        if name in self.allow or (self.mode == "ci" and name == SHELL):
+            return "yes"
+        verdict = _VERDICTS[self.mode][list(Tier).index(tier)]
+        return "no" if verdict == "ask" and not self.confirm else verdict
+
+    def require(self, name: str, tier: Tier, detail: str = "") -> None:
+        """Return if `name` may run, after asking where the mode says so."""
+        verdict = self.verdict(name, tier)
+        if verdict == "no":
+            raise DeniedError(
+                f"{name} is denied by --deny."
+                if name in self.deny
+                else f"{name} ({tier}) is denied in permission mode {self.mode}; "
+                f"--allow {name} permits it."
+            )
+        if verdict == "ask" and self.confirm and not self.confirm(f"Allow {name} {detail}?"):
+            raise DeniedError(f"{name} was denied by the user.")
+
+    def having_approved(self, names: set[str]) -> Self:
+        return replace(self, allow=self.allow | names)

@@ -1,0 +1,1 @@
+"""Things that a model can call."""

@@ -1,0 +1,1 @@
+"""Gitea, Prefect and a model on loopback, for the demo and the tests."""

@@ -1,0 +1,89 @@
+"""Install programs from conda-forge and keep them running for the length of a `with`."""
+
+import asyncio
+import os
+import re
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import platformdirs
+from filelock import FileLock
+
+from prefect_gitea.errors import AgentError, UsageError
+
+DOWNLOADS = platformdirs.user_cache_path("prefect-gitea")
+START_SECONDS = 180
+
+
+def install(*specs: str) -> Path:
+    """The folder that holds the programs of these conda-forge packages. It is kept for later."""
+    prefix = DOWNLOADS / "programs" / re.sub(r"[^\w.]+", "-", " ".join(specs)).strip("-")
+    prefix.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{prefix}.lock"):
+        if not (prefix / "installed").exists():
+            asyncio.run(_install(specs, prefix))
+            (prefix / "installed").touch()
+    return prefix / "bin"
+
+
+async def _install(specs: Sequence[str], prefix: Path) -> None:
+    try:
+        import rattler
+    except ImportError:
+        raise UsageError("This needs the `demo` extra: install prefect-gitea[demo].") from None
+    try:
+        machine = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
+        await rattler.install(records, prefix, show_progress=False)
+    except Exception as error:  # rattler's errors share no base class
+        raise UsageError(f"Cannot install {', '.join(specs)} from conda-forge: {error}") from error
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+@contextmanager
+def running(
+    argv: Sequence[str | Path], *, log: Path, ready_url: str, env: Mapping[str, str] | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Start a server, wait until `ready_url` answers, and end it with its children afterwards."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            argv,
+            env={**os.environ, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        deadline = time.monotonic() + START_SECONDS
+        while not _answers(ready_url):
+            if process.poll() is not None or time.monotonic() > deadline:
+                tail = log.read_text(errors="replace")[-1000:]
+                raise AgentError(f"{Path(argv[0]).name} did not start. Its log ends:\n{tail}")
+            time.sleep(0.1)
+        yield process
+    finally:
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGTERM)
+            process.wait(timeout=5)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _answers(url: str) -> bool:
+    try:
+        return httpx.get(url, trust_env=False, verify=url.startswith("https")).is_success
+    except httpx.TransportError:
+        return False

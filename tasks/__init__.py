@@ -1,0 +1,1 @@
+"""Prefect tasks and the run's state on the Prefect server."""

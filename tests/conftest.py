@@ -1,0 +1,50 @@
+"""One real Prefect server and one real Gitea for the whole suite, started when first needed."""
+
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+from prefect_gitea.deployments.local.prefect import NO_TELEMETRY, LocalPrefect, local_prefect
+
+OURS = ("GITEA_", "OPENAI_", "LLM_", "GEMINI_", "ANTHROPIC_", "OPENROUTER_", "PREFECT_")
+for name in [name for name in os.environ if name.startswith(OURS)]:
+    del os.environ[name]
+prefect_home = tempfile.TemporaryDirectory(prefix="prefect-home-")
+os.environ.update(NO_TELEMETRY, PREFECT_HOME=prefect_home.name)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """The agent's home, and no config file or git identity of the person who runs the tests."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("GITEA_AGENT_HOME", str(folder))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def prefect_server(tmp_path_factory):
+    """TEST_PREFECT="URL USER:PASSWORD" names a throwaway server to use, and saves its start."""
+    if given := os.getenv("TEST_PREFECT"):
+        yield LocalPrefect(*given.split())
+    else:
+        with local_prefect(tmp_path_factory.mktemp("prefect")) as server:
+            yield server
+
+
+@pytest.fixture
+def prefect(prefect_server, monkeypatch):
+    """Points this process and its children at the server."""
+    from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+    for name, value in prefect_server.environment.items():
+        monkeypatch.setenv(name, value)
+    url, login = f"{prefect_server.url}/api", prefect_server.login
+    with temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: login}):
+        yield prefect_server
