@@ -1,0 +1,1 @@
+"""What a repository holds and which parts of it matter, found without a model."""

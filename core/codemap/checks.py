@@ -1,0 +1,66 @@
+"""Find the command that runs a project's own tests."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from prefect_gitea.codemap.languages import language_of
+from prefect_gitea.codemap.sources import Sources
+
+_PYTEST_FILE = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test)\.py$")
+_NODE_RUNNERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run"}
+
+
+def detect_test_command(root: Path, paths: Sequence[str]) -> str | None:
+    """None where there are no tests. Of several languages, the one with the most files decides."""
+    sources, present = Sources(root), set(paths)
+    commands = {
+        ("python",): _pytest(paths),
+        ("javascript", "typescript"): _npm(sources, present),
+        ("go",): _go(present),
+        ("rust",): _cargo(sources, present),
+    }
+    found = {names: command for names, command in commands.items() if command}
+    if not found:
+        return _make(sources, present)
+    used = [language.name for path in paths if (language := language_of(path))]
+    return found[max(found, key=lambda names: sum(map(used.count, names)))]
+
+
+def _pytest(paths: Sequence[str]) -> str | None:
+    # Unlike `pytest`, `python -m pytest` lets tests in a folder import the modules at the root.
+    return "python3 -m pytest -q" if any(map(_PYTEST_FILE.search, paths)) else None
+
+
+def _npm(sources: Sources, present: set[str]) -> str | None:
+    try:
+        script = json.loads(sources.text("package.json"))["scripts"]["test"]
+    except (ValueError, LookupError, TypeError):
+        return None
+    if not isinstance(script, str) or not script.strip() or "no test specified" in script:
+        return None
+    runner = next((name for lock, name in _NODE_RUNNERS.items() if lock in present), "npm")
+    return f"{runner} test"
+
+
+def _go(present: set[str]) -> str | None:
+    tested = "go.mod" in present and any(path.endswith("_test.go") for path in present)
+    return "go test ./..." if tested else None
+
+
+def _cargo(sources: Sources, present: set[str]) -> str | None:
+    test = re.compile(rb"#\[(?:\w+::)?(?:rs)?test\b|//[/!] ```")
+    files = (path for path in present if path.endswith(".rs"))
+    tested = "Cargo.toml" in present and any(test.search(sources.read(path)) for path in files)
+    return "cargo test" if tested else None
+
+
+def _make(sources: Sources, present: set[str]) -> str | None:
+    for name in present & {"GNUmakefile", "makefile", "Makefile"}:
+        for target in ("test", "check"):
+            if re.search(
+                rf"^(?:[\w-]+ +)*{target}(?: +[\w-]+)* *:(?!:?=)", sources.text(name), re.M
+            ):
+                return f"make {target}"
+    return None
