@@ -112,6 +112,22 @@ class Settings(Options):
         None, "safety", "Run commands under bubblewrap (default: auto; required when served)."
     )
     network: bool | None = option(None, "safety", "Network for commands (off when served).")
+    pass_env: Names = option((), "safety", "A variable to pass to every command.")
+    setup_env: Names = option((), "safety", "A variable to pass to `setup` alone.")
+    mounts: Names = option((), "safety", "A path that every command may read.")
+    setup_mounts: Names = option((), "safety", "A path that `setup` alone may read.")
+    fetch_hosts: Names = option((), "safety", "A private host that `web_fetch` may reach.")
+    redaction: Choice[Literal["redact", "warn", "block", "off"]] = option(
+        "redact", "safety", "What happens to private data on its way to the model."
+    )
+    redact_patterns: Patterns = option((), "safety", "A regular expression for more to redact.")
+    internal_hosts: Names = option((), "safety", "A domain whose host names are redacted.")
+    deny_patterns: Patterns = option(
+        (), "safety", "A regular expression that blocks a goal or a reply."
+    )
+    moderation_url: str | None = option(None, "safety", "An OpenAI-style moderation endpoint.")
+    moderation_model: str | None = option(None, "safety", "The model that it should use.")
+    moderation_key: SecretStr | None = option(None, "safety", "Its key.")
 
     ci: bool = option(False, "output", "Print one JSON object and never wait for input.")
     exit: bool = option(False, "output", "Do not ask for a next goal.")

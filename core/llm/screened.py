@@ -1,0 +1,125 @@
+"""A model that sees placeholders for private data, and whose replies pass the content guard."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from prefect_gitea.llm.messages import Message, Model, Reply, Request, ToolCall
+from prefect_gitea.safety.placeholders import LONGEST, MARK
+from prefect_gitea.safety.screen import Screen
+
+_UNFINISHED = re.compile(rf"{MARK[0]}\w*\Z")
+
+
+class ScreenedModel:
+    def __init__(self, model: Model, screen: Screen) -> None:
+        self.name = model.name
+        self.context_tokens = model.context_tokens
+        self._model = model
+        self._screen = screen
+
+    def complete(self, request: Request) -> Reply:
+        screened = replace(request, messages=[self._redacted(m) for m in request.messages])
+        if self._screen.guarded:
+            return self._checked(screened)
+        on_text, on_call = request.on_text, request.on_call
+        stream = _RestoredStream(on_text, self._screen) if on_text else None
+
+        def pass_call(call: ToolCall) -> None:
+            if stream:
+                stream.flush()
+            if on_call:
+                on_call(self._restored_call(call))
+
+        reply = self._model.complete(
+            replace(screened, on_text=stream and stream.write, on_call=on_call and pass_call)
+        )
+        if stream:
+            stream.flush()
+        return self._restored(reply)
+
+    def _checked(self, request: Request) -> Reply:
+        """Nothing of a reply is shown or run before the guard has seen all of it."""
+        reply = self._restored(self._model.complete(replace(request, on_text=None, on_call=None)))
+        arguments = [text for call in reply.tool_calls for text in _strings(call.arguments)]
+        self._screen.check("\n".join([reply.text, *arguments]), "the model's reply")
+        if request.on_text and reply.text:
+            request.on_text(reply.text)
+        if request.on_call:
+            for call in reply.tool_calls:
+                request.on_call(call)
+        return reply
+
+    def _redacted(self, message: Message) -> Message:
+        def redact(text: str) -> str:
+            self._screen.placeholders.notice(text, from_model=message.role == "assistant")
+            return self._screen.redact(text)
+
+        calls = tuple(
+            call.model_copy(update={"arguments": _mapped(call.arguments, redact)})
+            for call in message.tool_calls
+        )
+        return message.model_copy(update={"content": redact(message.content), "tool_calls": calls})
+
+    def _restored(self, reply: Reply) -> Reply:
+        calls = tuple(map(self._restored_call, reply.tool_calls))
+        return reply.model_copy(update={"text": self._restore(reply.text), "tool_calls": calls})
+
+    def _restored_call(self, call: ToolCall) -> ToolCall:
+        arguments, fault = _mapped(call.arguments, self._restore), call.fault
+        if not fault and (leftover := self._screen.leftover("\n".join(_strings(arguments)))):
+            fault = (
+                f"{leftover} is a placeholder that cannot be restored. Copy a placeholder exactly, "
+                "and leave alone any line that holds a CREDENTIAL placeholder."
+            )
+        return call.model_copy(update={"arguments": arguments, "fault": fault})
+
+    def _restore(self, text: str) -> str:
+        text = self._screen.placeholders.restore(text)
+        self._screen.placeholders.notice(text, from_model=True)
+        return text
+
+
+class _RestoredStream:
+    """Holds back the end of a chunk while it may be the start of a placeholder."""
+
+    def __init__(self, on_text: Callable[[str], None], screen: Screen) -> None:
+        self._on_text = on_text
+        self._restore = screen.placeholders.restore
+        self._held = ""
+
+    def write(self, chunk: str) -> None:
+        text = self._restore(self._held + chunk)
+        unfinished = _UNFINISHED.search(text, max(0, len(text) - LONGEST))
+        cut = unfinished.start() if unfinished else len(text)
+        self._held = text[cut:]
+        if cut:
+            self._on_text(text[:cut])
+
+    def flush(self) -> None:
+        if self._held:
+            self._on_text(self._held)
+            self._held = ""
+
+
+def _mapped(value: Any, change: Callable[[str], str]) -> Any:
+    match value:
+        case str():
+            return change(value)
+        case dict():
+            return {_mapped(key, change): _mapped(item, change) for key, item in value.items()}
+        case list() | tuple():
+            return [_mapped(item, change) for item in value]
+    return value
+
+
+def _strings(value: Any) -> list[str]:
+    found: list[str] = []
+
+    def collect(text: str) -> str:
+        found.append(text)
+        return text
+
+    _mapped(value, collect)
+    return found

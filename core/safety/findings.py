@@ -1,0 +1,186 @@
+"""Find secrets and personal data in a text.
+
+Each pattern starts at a literal or at the start of a word, and bounds its repeats, so the time is
+linear in the text. A group named `value` narrows what is found.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Finding(NamedTuple):
+    start: int
+    end: int
+    rule: "Rule"
+
+
+@dataclass(frozen=True)
+class Rule:
+    kind: str
+    label: str
+    """What the model is told that it was."""
+    pattern: re.Pattern[str]
+    confirm: Callable[[str], bool] = bool
+    certain: bool = False
+    """It is a secret beyond fair doubt, so a push can be refused for it."""
+    hint: str = ""
+    """Every match holds this, so a text without it is not searched."""
+
+
+def find(text: str, rules: Iterable[Rule]) -> list[Finding]:
+    """The findings in order. Those that overlap become one, and none spans lines."""
+    merged: list[Finding] = []
+    for found in sorted(_matches(text, rules), key=lambda f: (f.start, -f.end)):
+        if merged and found.start < merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=max(found.end, merged[-1].end))
+        else:
+            merged.append(found)
+    return merged
+
+
+def _matches(text: str, rules: Iterable[Rule]) -> Iterator[Finding]:
+    for rule in rules:
+        group = "value" if "value" in rule.pattern.groupindex else 0
+        piece = _KEY_LINE if rule is _PRIVATE_KEY else _LINE
+        for match in rule.pattern.finditer(text) if rule.hint in text else ():
+            if match[group] and rule.confirm(match[group]):
+                for line in piece.finditer(text, *match.span(group)):
+                    yield Finding(*line.span(), rule)
+
+
+def _random(value: str) -> bool:
+    """Not a stand-in from a manual, such as `ghp_xxxx…` or `AKIA…EXAMPLE`."""
+    return len(set(value[-16:])) > 5 and not re.search("(?i)example|your[_-]|x{6}", value)
+
+
+def _password(value: str) -> bool:
+    mixed = re.search(r"\d", value) and re.search("[A-Za-z]", value)
+    return bool(mixed) and _random(value)
+
+
+def _card(value: str) -> bool:
+    digits = [int(digit) for digit in reversed(value) if digit.isdigit()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * d, 10)) for d in digits[1::2])) % 10 == 0
+
+
+def _phone(value: str) -> bool:
+    return 10 <= sum(map(str.isdigit, value)) <= 15
+
+
+def _address(value: str) -> bool:
+    """Not a git remote, nor an image's name like `logo@2x.png`."""
+    return not (value.startswith("git@") or re.search(r"@\d(\.\d)?x\.[a-z]+$", value))
+
+
+def _key(kind: str, prefix: str, rest: str, certain: bool = True) -> Rule:
+    # The boundary is checked after the prefix, which lets the engine skip ahead to that literal.
+    # In JSON or a string literal, a line starts after the two characters `\n`.
+    boundary = rf"(?:(?<![A-Za-z0-9]{prefix})|(?<=\\[nrt]{prefix}))"
+    confirm = _password if prefix == "sk-" else _random
+    return Rule(kind, "SECRET", re.compile(prefix + boundary + rest, re.ASCII), confirm, certain)
+
+
+_LINE = re.compile(r"[^\r\n]+")
+_KEY_LINE = re.compile(r"(?<!\\)[A-Za-z0-9+/]{16,}+=*+|(?<![^\n])[A-Za-z0-9+/]++=*+(?![^\r\n])")
+_PRIVATE_KEY = Rule(
+    "private key",
+    "SECRET",
+    # The body may be quoted, indented or numbered, and its end may be cut off.
+    re.compile(
+        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+        r"(?P<value>(?:(?:(?!-----)[\s\S]){0,160}?[A-Za-z0-9+/]{40,}+=*+)++"
+        r"(?:(?:(?!-----)[\s\S]){0,160}+(?=-----END))?)"
+    ),
+    certain=True,
+)
+_NAMED = r"(?i:token|secret|passw(?:or)?d|(?:api|access|secret|private|account)[_-]?key)"
+
+SECRETS = (
+    _PRIVATE_KEY,
+    _key("AWS access key", "A[KS]IA", r"[A-Z0-9]{16}\b"),
+    _key("GitHub token", "gh[pousr]_", r"[A-Za-z0-9]{30,255}+"),
+    _key("GitHub token", "github_pat_", r"\w{40,255}+"),
+    _key("GitLab token", "gl(?:pat|ptt|cbt)-", r"[\w-]{20,255}+"),
+    _key("Gitea token", "gt[ao]_", r"[a-z0-9]{40,255}+"),
+    _key("model API key", "sk-", r"(?=[\w-]{0,40}[A-Za-z0-9]{16})[\w-]{20,255}+"),
+    _key("Google API key", "AIza", r"[\w-]{35}"),
+    _key("Slack token", "xox[abeprs]-", r"\d[A-Za-z0-9-]{16,255}+"),
+    _key("Slack webhook", r"hooks\.slack\.com/services/", r"T[\w/]{30,100}+"),
+    _key("Stripe key", "[sr]k_live_", r"[A-Za-z0-9]{20,255}+"),
+    _key("SendGrid key", r"SG\.", r"[\w-]{22}\.[\w-]{43}"),
+    _key("npm token", "npm_", r"[A-Za-z0-9]{36}\b"),
+    _key("PyPI token", "pypi-AgE", r"[\w-]{50,1000}+"),
+    _key("Hugging Face token", "hf_", r"[A-Za-z0-9]{34}\b"),
+    _key("Prefect key", "pn[ub]_", r"[A-Za-z0-9]{36}\b"),
+    _key("Vault token", r"hv[sb]\.", r"(?=[\w-]{0,80}\d)[\w-]{24,255}+"),
+    Rule(
+        "JSON web token",
+        "SECRET",
+        re.compile(r"eyJ(?<![\w-]eyJ)[\w-]{10,}+\.eyJ[\w-]{10,}+\.[\w-]{10,}+", re.ASCII),
+    ),
+    Rule(
+        "password in a URL",
+        "SECRET",
+        re.compile(r"://[\w.%+-]{0,64}+:(?P<value>[^\s/@'\"`\\<{$]{6,200}+)@"),
+    ),
+    Rule(
+        "authorization header",
+        "SECRET",
+        re.compile(r"(?:Bearer|Basic|token) (?P<value>[\w.~+/-]{20,}+=*+)", re.ASCII),
+        _password,
+    ),
+    Rule(
+        "assigned secret",
+        "SECRET",
+        re.compile(
+            _NAMED + r"""(?:\\?["'])?[ \t]{0,8}+(?::=|=>|[:=])[ \t]{0,8}+(?:\\?(?P<quote>["']))?"""
+            r"""(?P<value>(?(quote)[^\s"'\\{}<>]|[\w+/=-]){8,255}+)(?(quote)|(?![^\s"'\\&]))"""
+        ),
+        _password,
+    ),
+)
+
+PERSONAL = (
+    Rule(
+        "email address",
+        "EMAIL",
+        re.compile(
+            r"(?:(?<![\w.+\\-])|(?<=\\[nrt]))[.+-]{0,8}+(?P<value>\w[\w.+-]{0,63}+"
+            r"@(?:[A-Za-z0-9-]{1,63}+\.){1,8}[A-Za-z]{2,24}+)(?![\w(])"
+        ),
+        _address,
+        hint="@",
+    ),
+    Rule(
+        "phone number",
+        "PHONE",
+        re.compile(
+            r"\+(?<![\w)\]+]\+)(?!\d+\.\d+(?![.\d]))[1-9]\d{0,2}(?:[ .-]?\(\d{1,4}\))?"
+            r"(?:[ .-]?\d){6,13}+(?![\w:]|\.\d)"
+        ),
+        _phone,
+    ),
+    Rule(
+        "phone number",
+        "PHONE",
+        re.compile(r"(?<![\w.-])(?:\([2-9]\d\d\) ?|[2-9]\d\d-)\d{3}-\d{4}(?![\w-])"),
+    ),
+    Rule(
+        "card number",
+        "CARD",
+        re.compile(
+            r"(?<![\w.-])(?:(?:4\d{3}|5[1-5]\d\d|2[2-7]\d\d|35\d\d|6011|65\d\d)([ -]?)\d{4}"
+            r"\1\d{4}\1\d{4}|3[47]\d\d([ -]?)\d{6}\2\d{5})(?![\w-]|\.\d)"
+        ),
+        _card,
+    ),
+)
+
+
+def host_rule(domain: str) -> Rule:
+    """The domain, and every name under it."""
+    name = re.escape(domain.strip("*."))
+    pattern = rf"(?<![a-z0-9-])(?:[a-z0-9-]{{1,63}}+\.){{0,8}}{name}(?![a-z0-9-])"
+    return Rule("internal host name", "HOST", re.compile(pattern, re.IGNORECASE))

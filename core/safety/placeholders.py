@@ -1,0 +1,52 @@
+"""Stand-ins for what a model must not see, and the way back from them."""
+
+import hmac
+import re
+import secrets
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock
+
+MARK = "XREDACTED"
+"""No word of any language or library, so that a damaged placeholder is still recognised."""
+LONGEST = 40
+_INTACT = re.compile(rf"{MARK}_[A-Z]{{1,12}}_[0-9a-f]{{8}}")
+_SUSPECT = re.compile(rf"{MARK}\w{{0,30}}|REDACTED_[A-Z]{{1,12}}_[0-9a-f]{{8}}", re.IGNORECASE)
+
+
+class Placeholders:
+    def __init__(self, key_file: Path) -> None:
+        self._key_file = key_file
+        self._values: dict[str, str] = {}
+        self._ordinary: dict[str, bool] = {}
+
+    @cached_property
+    def _key(self) -> bytes:
+        """Without a key, trying every phone number would reverse its placeholder."""
+        self._key_file.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{self._key_file}.lock"):
+            self._key_file.touch(mode=0o600)
+            if not self._key_file.read_bytes():
+                self._key_file.write_bytes(secrets.token_bytes(32))
+            return self._key_file.read_bytes()
+
+    def hide(self, value: str, label: str, *, restorable: bool = True) -> str:
+        digest = hmac.digest(self._key, value.encode(errors="replace"), "sha256")
+        while True:
+            placeholder = f"{MARK}_{label}_{digest.hex()[:8]}"
+            if not restorable or self._values.setdefault(placeholder, value) == value:
+                return placeholder
+            digest = hmac.digest(self._key, digest, "sha256")
+
+    def restore(self, text: str) -> str:
+        return _INTACT.sub(lambda match: self._values.get(match[0], match[0]), text)
+
+    def notice(self, text: str, *, from_model: bool) -> None:
+        """A look-alike that the repository had before the model wrote it is ordinary text."""
+        for suspect in _SUSPECT.findall(text):
+            ours = suspect in self._values or "_CREDENTIAL_" in suspect
+            self._ordinary.setdefault(suspect, not (from_model or ours))
+
+    def leftover(self, text: str) -> str | None:
+        return next((s for s in _SUSPECT.findall(text) if not self._ordinary.get(s)), None)

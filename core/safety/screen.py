@@ -1,0 +1,118 @@
+"""Everything that a text passes on its way off the machine."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Self
+
+from prefect_gitea.errors import BlockedError, UsageError
+from prefect_gitea.safety.credentials import SHORTEST, credentials, encodings
+from prefect_gitea.safety.findings import PERSONAL, SECRETS, Rule, find, host_rule
+from prefect_gitea.safety.guard import apply_rules, moderate
+from prefect_gitea.safety.placeholders import Placeholders
+from prefect_gitea.settings import Settings
+
+SCRUBBED = "********"
+
+
+class Screen:
+    """One for a run, shared by its threads."""
+
+    def __init__(self, settings: Settings, notify: Callable[[str], None]) -> None:
+        self._settings = settings
+        self._notify = notify
+        self._own: set[str] = set()
+        self._warned: set[str] = set()
+        self._denied = _compile(settings.deny_patterns, "deny-patterns", re.IGNORECASE)
+        private = _compile(settings.redact_patterns, "redact-patterns", re.NOFLAG)
+        self._rules = (
+            *SECRETS,
+            *PERSONAL,
+            *map(host_rule, settings.internal_hosts),
+            *(Rule("match of --redact-patterns", "PRIVATE", pattern) for pattern in private),
+        )
+        self.placeholders = Placeholders(settings.home / "redaction.key")
+        for secret in credentials(settings):
+            self.add_secret(secret)
+
+    @classmethod
+    def of(cls, settings: Settings, notify: Callable[[str], None] = lambda _: None) -> Self:
+        return cls(settings, notify)
+
+    def add_secret(self, value: str | None) -> None:
+        if value and len(value := value.strip()) >= SHORTEST:
+            self._own.update(encodings(value))
+
+    def scrub(self, text: str) -> str:
+        """The text without our own credentials, for a log, a comment or a result."""
+        for form in self._own_in(text):
+            text = text.replace(form, SCRUBBED)
+        return text
+
+    def redact(self, text: str) -> str:
+        """The text as a model may see it. Our own credentials go in every mode."""
+        mode = self._settings.redaction
+        pieces, position = [], 0
+        for form in self._own_in(text):
+            # NUL keeps the rules below from taking the placeholder for part of a secret.
+            hidden = self.placeholders.hide(form, "CREDENTIAL", restorable=False)
+            text = text.replace(form, f"\0{hidden}\0")
+        parts = _OWN_PLACEHOLDER.split(text)
+        for index, part in enumerate(parts):
+            position = 0
+            for start, end, rule in () if index % 2 or mode == "off" else find(part, self._rules):
+                if mode == "redact":
+                    hidden = self.placeholders.hide(part[start:end], rule.label)
+                    pieces += [part[position:start], hidden]
+                    position = end
+                else:
+                    self._object(rule.kind)
+            pieces.append(part[position:])
+        return "".join(pieces)
+
+    def leftover(self, text: str) -> str | None:
+        """A placeholder in a restored reply: mangled, made up, or one of our own credentials."""
+        return self.placeholders.leftover(text)
+
+    @property
+    def guarded(self) -> bool:
+        return bool(self._denied or self._settings.moderation_url)
+
+    def check(self, text: str, what: str) -> None:
+        """Raise BlockedError if the content guard objects. `what` is like "the goal"."""
+        if self._denied:
+            apply_rules(text, what, self._denied)
+        if self._settings.moderation_url and text.strip():
+            moderate(self.redact(text), what, self._settings.moderation_url, self._settings)
+
+    def added_secrets(self, before: str, after: str) -> list[str]:
+        """The kinds of the secrets that `after` holds and `before` does not."""
+        certain = [rule for rule in SECRETS if rule.certain]
+        known = {before[start:end] for start, end, _ in find(before, certain)}
+        kinds = {f.rule.kind for f in find(after, certain) if after[f.start : f.end] not in known}
+        if set(self._own_in(after)) - set(self._own_in(before)):
+            kinds.add("credential of the agent")
+        return sorted(kinds)
+
+    def _own_in(self, text: str) -> list[str]:
+        """Longest first, since one form may hold another."""
+        return sorted((f for f in self._own.copy() if f in text), key=lambda f: (-len(f), f))
+
+    def _object(self, kind: str) -> None:
+        if self._settings.redaction == "block":
+            raise BlockedError(
+                f"Blocked: a text for the model holds private data ({kind}). "
+                "Remove it, or send a placeholder with --redaction redact."
+            )
+        if kind not in self._warned:
+            self._warned.add(kind)
+            self._notify(f"Private data ({kind}) goes to the model unchanged: --redaction is warn.")
+
+
+_OWN_PLACEHOLDER = re.compile(r"\0(\w+_CREDENTIAL_\w{8})\0")
+
+
+def _compile(patterns: Iterable[str], option: str, flags: re.RegexFlag) -> list[re.Pattern[str]]:
+    try:
+        return [re.compile(pattern, flags | re.MULTILINE) for pattern in patterns if pattern]
+    except re.error as error:
+        raise UsageError(f"--{option} holds a faulty regular expression: {error}.") from None
