@@ -11,6 +11,7 @@ AgentError                  the work failed (exit status 1)
 ├── DeniedError             the policy or the workspace's boundary forbids it
 ├── BlockedError            the content guard or redaction stopped a text
 ├── BudgetError             the run has used its tokens
+├── RunError                a flow failed; it carries the result, so it lives in `result`
 └── StoppedError            the run was interrupted (exit status 130)
 """
 

@@ -1,0 +1,68 @@
+"""What a flow returns, and what `--ci` prints."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, computed_field
+
+from prefect_gitea.errors import AgentError
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class CallResult(_Frozen):
+    id: str
+    tool_name: str
+    content: str
+    is_error: bool = False
+
+
+class NodeResult(_Frozen):
+    id: str
+    status: Literal["completed", "failed", "skipped"]
+    attempts: int = 0
+    cached: bool = False
+
+
+class Result(_Frozen):
+    """The outcome of a run. The token counts cover all of it, however often it was resumed."""
+
+    text: str = ""
+    errors: list[str] = []
+    input_tokens: int = 0
+    output_tokens: int = 0
+    tool_calls: list[CallResult] = []
+    flow_run_id: str | None = None
+    branch: str | None = None
+    pull_request_url: str | None = None
+    nodes: list[NodeResult] = []
+
+    cached_tokens: int = 0
+    """Tokens that the reply cache saved."""
+    model_calls: int = 0
+    executor: str | None = None
+    model: str | None = None
+    cost: float | None = None
+    """In US dollars, where the model's price is known."""
+    verified: bool = False
+    """A check passed on the final tree."""
+    diff_stat: str = ""
+    flow_run_url: str | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def success(self) -> bool:
+        return not self.errors
+
+
+class RunError(AgentError):
+    """A flow failed. `result` says how far it came."""
+
+    def __init__(self, result: Result, exit_status: int = 1) -> None:
+        super().__init__(result, exit_status)
+        self.result = result
+        self.exit_status = exit_status
+
+    def __str__(self) -> str:
+        return "\n".join(self.result.errors)

@@ -1,0 +1,102 @@
+"""Calling git: hooks off, no prompts, and paths taken literally."""
+
+import os
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import git
+import psutil
+
+from prefect_gitea.errors import GitError, StoppedError
+
+_SETTINGS = (
+    f"core.hooksPath={os.devnull}",
+    "core.fsmonitor=false",
+    "core.quotePath=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "protocol.ext.allow=never",
+    "http.lowSpeedLimit=1",
+    "http.lowSpeedTime=120",
+)
+_ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_OPTIONAL_LOCKS": "0"}
+
+
+@dataclass(frozen=True)
+class Git:
+    root: Path
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    stop: threading.Event | None = None
+
+    def with_env(self, env: Mapping[str, str]) -> "Git":
+        return replace(self, env={**self.env, **env})
+
+    def run(self, *args: str, check: bool = True, stdin: Iterable[str] = ()) -> str:
+        """Git's output without its last newline. `stdin` is sent as NUL-ended records."""
+        return os.fsdecode(self.output(*args, check=check, stdin=stdin)).removesuffix("\n")
+
+    def paths(self, command: str, *args: str) -> list[str]:
+        return self.run(command, "-z", *args).split("\0")[:-1]
+
+    def commit_id(self, ref: str) -> str | None:
+        name = f"{ref}^{{commit}}"
+        return (
+            self.run("rev-parse", "-q", "--verify", "--end-of-options", name, check=False) or None
+        )
+
+    def top_level(self) -> Path | None:
+        """The root of the repository that holds this folder, if one does and does not ignore it."""
+        top = self.run("rev-parse", "--show-toplevel", check=False)
+        if not top or Path(top) == self.root.resolve():
+            return Path(top) if top else None
+        globbing = self.with_env({"GIT_LITERAL_PATHSPECS": "0"})
+        return None if globbing.run("check-ignore", ".", check=False) else Path(top)
+
+    def output(self, *args: str, check: bool = True, stdin: Iterable[str] = ()) -> bytes:
+        with tempfile.TemporaryFile() as records:
+            records.writelines(os.fsencode(record) + b"\0" for record in stdin)
+            records.seek(0)
+            started = git.Git(self.root).execute(  # type: ignore[call-overload]
+                ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *args],
+                istream=records,
+                as_process=True,
+                env={**_ENVIRONMENT, **self.env},
+            )
+            output, errors = self._wait(started.proc)
+        if started.proc.returncode == 0:
+            return output
+        if check:
+            lines = (errors or output).decode(errors="replace").splitlines()
+            cause = " ".join(line.strip() for line in lines if not line.startswith("hint:"))
+            raise GitError(f"git {args[0]} failed: {cause[-1000:]}")
+        return b""
+
+    def _wait(self, process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
+        try:
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    return process.communicate(timeout=0.5)
+                if self.stop and self.stop.is_set():
+                    raise StoppedError("The run was stopped.")
+        except BaseException:
+            with suppress(psutil.NoSuchProcess):
+                for helper in psutil.Process(process.pid).children(recursive=True):
+                    helper.terminate()
+            process.terminate()
+            raise
+
+
+def list_files(root: Path) -> list[str]:
+    """Every file that .gitignore does not hide, whether or not `root` is in a repository."""
+    repository = Git(root)
+    with tempfile.TemporaryDirectory() as empty:
+        if not repository.top_level():
+            repository.run("init", "-q", "--bare", "--template=", empty)
+            repository = repository.with_env({"GIT_DIR": empty, "GIT_WORK_TREE": str(root)})
+        listed = repository.paths("ls-files", "--cached", "--others", "--exclude-standard")
+    return sorted(path for path in set(listed) if os.path.isfile(f"{root}/{path}"))  # noqa: PTH113
