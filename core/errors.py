@@ -8,6 +8,7 @@ AgentError                  the work failed (exit status 1)
 ├── GitError
 ├── GiteaError              Gitea refused a request, or could not be reached
 ├── ModelError              the model's endpoint failed
+│   └── ContextError        the prompt is longer than the model's context
 ├── DeniedError             the policy or the workspace's boundary forbids it
 ├── BlockedError            the content guard or redaction stopped a text
 ├── BudgetError             the run has used its tokens
@@ -49,6 +50,10 @@ class GiteaError(AgentError):
 
 
 class ModelError(AgentError):
+    pass
+
+
+class ContextError(ModelError):
     pass
 
 

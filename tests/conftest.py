@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from prefect_gitea.deployments.local.prefect import NO_TELEMETRY, LocalPrefect, local_prefect
+from tests.support.model import ScriptedModel
 
 OURS = ("GITEA_", "OPENAI_", "LLM_", "GEMINI_", "ANTHROPIC_", "OPENROUTER_", "PREFECT_")
 for name in [name for name in os.environ if name.startswith(OURS)]:
@@ -48,3 +49,12 @@ def prefect(prefect_server, monkeypatch):
     url, login = f"{prefect_server.url}/api", prefect_server.login
     with temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: login}):
         yield prefect_server
+
+
+@pytest.fixture
+def model(monkeypatch):
+    """A scripted model that this process and its children are configured to use."""
+    with ScriptedModel() as scripted:
+        for name, value in scripted.environment.items():
+            monkeypatch.setenv(name, value)
+        yield scripted

@@ -54,6 +54,8 @@ class Reply(BaseModel):
     truncated: bool = False
     """The reply ended at the token limit."""
     usage: Usage = Usage()
+    cache_key: str | None = None
+    """Where the reply cache keeps it."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,15 @@ class Request:
     """Asks for a streamed reply, and gets its text as it comes."""
     on_call: Callable[[ToolCall], None] | None = field(default=None, compare=False)
     """Gets each call of a streamed reply as soon as it is complete."""
+
+    def announce(self, reply: Reply) -> Reply:
+        """Tell the listeners of a reply that came in one piece."""
+        if self.on_text and reply.text:
+            self.on_text(reply.text)
+        if self.on_call:
+            for call in reply.tool_calls:
+                self.on_call(call)
+        return reply
 
 
 class Model(Protocol):

@@ -1,0 +1,187 @@
+"""The block that names a model and its endpoint."""
+
+import os
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from prefect.blocks.core import Block
+from pydantic import Field, SecretStr
+
+from prefect_gitea.errors import UsageError
+from prefect_gitea.llm.presets import MOCK, OLLAMA, OPENAI, PRESETS, Preset, is_address, preset_at
+from prefect_gitea.settings import Executor, Settings
+
+if TYPE_CHECKING:
+    from prefect_gitea.llm.messages import Model
+
+NO_MODEL = (
+    "No model is configured. Set OPENAI_BASE_URL and OPENAI_MODEL (and OPENAI_API_KEY if the "
+    "endpoint needs one), or choose a preset with -e, or save an LLM block named default."
+)
+
+
+class LLM(Block):
+    """A language model behind any OpenAI-compatible endpoint.
+
+    Example:
+        ```python
+        from prefect_gitea import LLM
+
+        LLM(base_url="http://localhost:11434/v1", model="qwen3-coder").save("default")
+        ```
+    """
+
+    _block_type_name = "Gitea Agent LLM"
+    _block_type_slug = "gitea-agent-llm"
+
+    executor: Executor | None = Field(
+        default=None, description="A preset that supplies the address and a default model."
+    )
+    base_url: str | None = Field(
+        default=None, title="Base URL", description="The endpoint's address, often ending in /v1."
+    )
+    model: str | None = Field(default=None, description="The model's name at the endpoint.")
+    api_key: SecretStr | None = Field(
+        default=None, title="API key", description="Sent to this endpoint only."
+    )
+    context_tokens: int | None = Field(
+        default=None, ge=1024, description="The model's context size. Prompts are fitted to it."
+    )
+    reply_tokens: int | None = Field(default=None, ge=1, description="The longest reply.")
+    temperature: float | None = Field(default=None, ge=0, description="Sent only when set.")
+    timeout: float = Field(default=300, gt=0, description="Seconds to wait for a silent endpoint.")
+    mock_replies: str | None = Field(default=None, description="The file that `mock` replays.")
+
+    @classmethod
+    def resolve(cls, settings: Settings, name: str = "default") -> Self:
+        """The model that the settings describe, or else the saved block. Another name wins."""
+        if name != "default":
+            if not (saved := cls._saved(name)):
+                raise UsageError(f"There is no LLM block named {name}.")
+            return saved._checked()
+        given = cls._described_by(settings)
+        named = bool(given._chosen_by(settings) or given.model)
+        if named and not given._lack():
+            return given._checked()
+        saved = cls._saved(name)
+        if not saved or (given._chosen_by(settings) and saved.url != given.url):
+            return given._checked()
+        fields = {"model": settings.model, "api_key": _key(settings, saved.url)}
+        return saved.model_copy(update=_present(fields | _tuning(settings)))._checked()
+
+    @classmethod
+    def _described_by(cls, settings: Settings) -> Self:
+        executor: Any = settings.executor
+        url = settings.base_url
+        # OPENAI_BASE_URL is often set for other programs, and must not attract a vendor's key.
+        if executor not in (None, OPENAI.name, OLLAMA.name) and url == os.getenv("OPENAI_BASE_URL"):
+            url = None
+        if not executor and not url:
+            keyed = (row.name for row in PRESETS.values() if row.key_variable in settings.api_keys)
+            executor = next(keyed, None)
+        given = cls(executor=executor, base_url=url, model=settings.model, **_tuning(settings))
+        preset = PRESETS[executor] if executor else None
+        given.api_key = _key(settings, given.url, preset, paired=bool(url))
+        return given
+
+    def _chosen_by(self, settings: Settings) -> bool:
+        return bool(settings.executor or self.base_url)
+
+    @classmethod
+    def _saved(cls, name: str) -> Self | None:
+        try:
+            saved: Self = cls.load(name, _sync=True)  # type: ignore[call-arg, assignment]
+        except ValueError:
+            return None
+        return saved
+
+    @property
+    def url(self) -> str:
+        preset = PRESETS[self.executor].base_url if self.executor else ""
+        return (self.base_url or preset).strip().rstrip("/").removesuffix("/chat/completions")
+
+    @property
+    def model_name(self) -> str:
+        return self.model or self._preset.model or ""
+
+    @property
+    def executor_name(self) -> str:
+        return self._preset.name
+
+    @property
+    def _preset(self) -> Preset:
+        if self.executor and self.executor != OPENAI.name:
+            return PRESETS[self.executor]
+        return preset_at(self.url)
+
+    def _lack(self) -> str | None:
+        if self._preset is MOCK:
+            return None if self.mock_replies else "-e mock needs --mock-replies FILE."
+        if not self.url:
+            return NO_MODEL
+        if not self.model_name:
+            return "No model is named. Set OPENAI_MODEL, or pass --model."
+        if (variable := preset_at(self.url).key_variable) and not self.secrets():
+            return f"{self.executor_name} needs an API key. Set {variable}."
+        return None
+
+    def _checked(self) -> Self:
+        if lack := self._lack():
+            raise UsageError(lack)
+        if self._preset is not MOCK and not is_address(self.url):
+            raise UsageError(
+                "The model's address must look like http://host:port/v1, with no login or query "
+                "in it. Check OPENAI_BASE_URL."
+            )
+        if not all(key.isascii() and key.isprintable() for key in self.secrets()):
+            raise UsageError("The model's API key holds a character that no key has.")
+        return self
+
+    def secrets(self) -> list[str]:
+        """The credentials that this block holds, for redaction."""
+        key = self.api_key.get_secret_value().strip() if self.api_key else ""
+        return [key] if key else []
+
+    def get_client(self, stop: threading.Event | None = None) -> "Model":
+        """The model's adapter. Setting `stop` ends a call in flight and prevents further ones."""
+        from prefect_gitea.llm.mock import MockModel
+        from prefect_gitea.llm.openai import OpenAIModel
+
+        self._checked()
+        if self._preset is MOCK:
+            return MockModel(Path(self.mock_replies or "").expanduser(), self.context_tokens, stop)
+        return OpenAIModel(
+            self.url,
+            self.model_name,
+            next(iter(self.secrets()), None),
+            preset=self._preset,
+            context_tokens=self.context_tokens,
+            reply_tokens=self.reply_tokens,
+            temperature=self.temperature,
+            timeout=self.timeout,
+            stop=stop,
+        )
+
+
+def _key(
+    settings: Settings, url: str, preset: Preset | None = None, paired: bool = False
+) -> SecretStr | None:
+    """The vendor's own key, or the general one. OPENAI_API_KEY also goes with OPENAI_BASE_URL."""
+    variables = [(preset or preset_at(url)).key_variable, "LLM_API_KEY"]
+    if paired and not preset:
+        variables.append(OPENAI.key_variable)
+    return next((settings.api_keys[v] for v in variables if v and v in settings.api_keys), None)
+
+
+def _tuning(settings: Settings) -> dict[str, Any]:
+    fields = settings.model_dump(
+        mode="json", include={"context_tokens", "reply_tokens", "temperature", "mock_replies"}
+    )
+    if "model_timeout" in settings.model_fields_set:
+        fields["timeout"] = settings.model_timeout
+    return _present(fields)
+
+
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,100 @@
+"""Model replies on disk, one file each, shared by every run on the machine."""
+
+import hashlib
+import json
+import logging
+import os
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from prefect_gitea.llm.messages import Model, Reply, Request, Usage
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+
+
+class ReplyCache:
+    """A file that is missing, torn or unreadable is a miss. The least recently used go first."""
+
+    def __init__(self, folder: Path, megabytes: float) -> None:
+        self._folder = folder / f"v{VERSION}"
+        self._limit = megabytes * 1_000_000
+        self._headroom = 0.0
+        self._lock = threading.Lock()
+
+    def get(self, key: str) -> Reply | None:
+        with suppress(OSError, ValueError):
+            reply = Reply.model_validate_json(self._path(key).read_bytes())
+            if reply.cache_key == key:
+                os.utime(self._path(key))
+                return reply
+        return None
+
+    def put(self, key: str, reply: Reply) -> Reply:
+        reply = reply.model_copy(update={"cache_key": key})
+        try:
+            data = reply.model_dump_json().encode()
+            self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
+                file.write(data)
+            Path(file.name).replace(self._path(key))
+            self._make_room(len(data))
+        except (OSError, ValueError) as error:
+            log.warning("A reply was not cached: %s", error)
+        return reply
+
+    def forget(self, reply: Reply) -> None:
+        """Do not serve again a reply that led to a failure."""
+        if reply.cache_key:
+            with suppress(OSError):
+                self._path(reply.cache_key).unlink()
+
+    def _path(self, key: str) -> Path:
+        return self._folder / f"{key}.json"
+
+    def _make_room(self, written: int) -> None:
+        """Trim to nine tenths, so that the folder is listed once for each tenth written."""
+        with self._lock:
+            self._headroom -= written
+            if self._headroom > 0:
+                return
+            self._headroom = self._limit / 10
+        files = []
+        for path in self._folder.iterdir():
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                files.append((status.st_mtime_ns, status.st_size, path))
+        total = 0
+        for _, size, path in sorted(files, reverse=True):
+            total += size
+            if total > self._limit * 0.9:
+                path.unlink(missing_ok=True)
+
+
+class CachedModel:
+    """Caches a model that has an `identity`: its endpoint, name and options as one string."""
+
+    def __init__(self, model: Model, cache: ReplyCache, read: bool = True) -> None:
+        self.name = model.name
+        self.context_tokens = model.context_tokens
+        self._model = model
+        self._cache = cache
+        self._read = read
+
+    def complete(self, request: Request) -> Reply:
+        if not (identity := getattr(self._model, "identity", None)):
+            return self._model.complete(request)
+        messages = [message.model_dump() for message in request.messages]
+        asked = json.dumps([identity, messages, list(request.tools), request.schema])
+        key = hashlib.sha256(asked.encode()).hexdigest()
+        if self._read and (reply := self._cache.get(key)):
+            saved = Usage(cached_tokens=reply.usage.spent)
+            return request.announce(reply.model_copy(update={"usage": saved}))
+        reply = self._model.complete(request)
+        broken = reply.truncated or any(call.fault for call in reply.tool_calls)
+        return (
+            reply if broken or not (reply.text or reply.tool_calls) else self._cache.put(key, reply)
+        )
