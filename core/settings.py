@@ -34,6 +34,9 @@ def option(default: Any, section: str, description: str, *aliases: str, **limits
 
 
 def _split(value: Any) -> Any:
+    """Names come separated by commas, in a list, or both."""
+    if type(value) is list and all(type(item) is str for item in value):
+        value = ",".join(value)
     return (
         [part.strip() for part in value.split(",") if part.strip()] if type(value) is str else value
     )

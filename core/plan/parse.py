@@ -111,4 +111,4 @@ class _Loader(yaml.CSafeLoader):
 
 
 # A date in an action's arguments is text to Gitea.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)

@@ -28,7 +28,7 @@ class RepositoryConfig(BaseModel):
 
     @classmethod
     def load(cls, root: Path, base: str | None = None) -> Self:
-        """Read it from `base`. Without one: from HEAD, or from the folder if it is not committed."""
+        """Read it from `base`. Without one: from HEAD, or else from the folder."""
         data = Git(root).output("cat-file", "blob", f"{base or 'HEAD'}:./{PATH}", check=False)
         if not data and not base and (root / PATH).is_file():
             data = resolve(root, PATH).read_bytes()

@@ -13,6 +13,7 @@ import git
 import psutil
 
 from prefect_gitea.errors import GitError, StoppedError
+from prefect_gitea.workspace.reaper import MARKER
 
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
@@ -24,7 +25,12 @@ _SETTINGS = (
     "http.lowSpeedLimit=1",
     "http.lowSpeedTime=120",
 )
-_ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_OPTIONAL_LOCKS": "0"}
+_ENVIRONMENT = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    MARKER: "",  # the reaper spares git: killed, it would leave a lock in the user's repository
+}
 
 
 @dataclass(frozen=True)
@@ -61,12 +67,13 @@ class Git:
         with tempfile.TemporaryFile() as records:
             records.writelines(os.fsencode(record) + b"\0" for record in stdin)
             records.seek(0)
-            started = git.Git(self.root).execute(  # type: ignore[call-overload]
+            started = git.Git(self.root).execute(
                 ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *args],
                 istream=records,
                 as_process=True,
                 env={**_ENVIRONMENT, **self.env},
             )
+            assert started.proc
             output, errors = self._wait(started.proc)
         if started.proc.returncode == 0:
             return output

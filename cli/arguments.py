@@ -1,0 +1,126 @@
+"""The commands and their arguments. The flags come from the fields of `Settings`."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import metadata
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from prefect_gitea.errors import UsageError
+from prefect_gitea.settings import Settings, spelling
+
+WORK = ("job", "run", "git", "model", "safety", "gitea", "output")
+SWITCH: dict[str, Any] = {"action": "store_true"}
+
+
+@dataclass(frozen=True)
+class Command:
+    """Its code is `main(args, settings)` in the module of its name."""
+
+    summary: str
+    sections: Sequence[str] = ("gitea", "output")
+    """The options that its help shows. Every command accepts all of them."""
+    arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
+    prefect: Literal["always", "for credentials", "never"] = "always"
+    """When it needs a Prefect API, and so the temporary server if the user has none."""
+
+    @property
+    def returns_result(self) -> bool:
+        """The commands that do work return a `Result`, which `--ci` prints. Others print."""
+        return self.sections == WORK
+
+
+GOAL = {"goal": {"nargs": "?", "help": "What to achieve."}}
+COMMANDS = {
+    "run": Command("Plan a goal and carry it out.", WORK, GOAL),
+    "plan": Command("Print the plan as JSON, and change nothing.", WORK, GOAL),
+    "prompt": Command(
+        "Talk to the model, with tools for files, the shell and Gitea.",
+        WORK,
+        {"text": {"nargs": "?", "help": "What to ask."}},
+    ),
+    "actions": Command(
+        "List the Gitea actions.",
+        (),
+        {"group": {"nargs": "?", "help": "Such as repo.issues."}, "--json": SWITCH},
+        prefect="never",
+    ),
+    "action": Command(
+        "Run one Gitea action and print its result.",
+        ("job", "gitea"),
+        {
+            "name": {"help": "The action's name."},
+            "--args": {"default": "{}", "help": "Its arguments, as a JSON object."},
+            "--all": SWITCH | {"help": "Read every page."},
+        },
+        prefect="for credentials",
+    ),
+    "runs": Command("List runs with their state, tokens and pull request.", (), {"--json": SWITCH}),
+    "doctor": Command("Check the set-up, and say how to mend it.", ("gitea", "model", "safety")),
+    "demo": Command("Show the main job on a local Gitea and Prefect.", ("model",), prefect="never"),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def parse(argv: Sequence[str]) -> tuple[str, argparse.Namespace, dict[str, Any]]:
+    """The command's name, its own arguments, and the options given as flags."""
+    shared = _Parser("gitea-agent", add_help=False, allow_abbrev=False)
+    _add_options(shared, {spelling(name).section for name in Settings.model_fields})
+    flags, rest = shared.parse_known_args(argv)
+    if not rest and vars(flags).keys() & {"prompt", "plan", "issue", "session"}:
+        rest = ["run"]
+    parser = _Parser(
+        "gitea-agent",
+        usage="%(prog)s [options] COMMAND [options]",
+        description="A coding agent for Gitea that runs as Prefect flows.",
+        epilog="`gitea-agent COMMAND --help` lists a command's options.",
+    )
+    parser.add_argument("--version", action="version", version=metadata.version("prefect-gitea"))
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="", prog=parser.prog)
+    for name, command in COMMANDS.items():
+        own = commands.add_parser(
+            name, help=command.summary, description=command.summary, allow_abbrev=False
+        )
+        for argument, keywords in command.arguments.items():
+            own.add_argument(argument, **keywords)
+        own.usage = own.format_usage().removeprefix("usage: ").strip() + " [options]"
+        if name in rest:
+            _add_options(own, set(command.sections))
+    args = parser.parse_args(rest)
+    return args.command or "run", args if args.command else parser.parse_args(["run"]), vars(flags)
+
+
+def _add_options(parser: argparse.ArgumentParser, sections: set[str]) -> None:
+    groups = {section: parser.add_argument_group(section) for section in sorted(sections)}
+    for name, option in Settings.model_fields.items():
+        if (spelled := spelling(name)).section not in sections:
+            continue
+        shown = option.default is True or type(option.default) in (int, float, str)
+        keywords: dict[str, Any] = {"metavar": name.split("_")[-1].upper()}
+        if bool in (option.annotation, *get_args(option.annotation)):
+            either = option.default is not False
+            keywords = {"action": argparse.BooleanOptionalAction} if either else SWITCH
+        elif get_origin(option.annotation) is tuple:
+            keywords["action"] = "append"
+        elif choices := _choices(option.annotation):
+            keywords["metavar"] = "|".join(choices)
+        groups[spelled.section].add_argument(
+            *spelled.flags,
+            f"--{name.replace('_', '-')}",
+            dest=name,
+            default=argparse.SUPPRESS,
+            help=f"{option.description}{f' [{option.default}]' if shown else ''}".replace(
+                "%", "%%"
+            ),
+            **keywords,
+        )
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for part in get_args(annotation) for choice in _choices(part)]

@@ -1,0 +1,72 @@
+"""`gitea-agent run`: one goal, or on a terminal one after another."""
+
+import argparse
+from typing import Any
+
+from prefect_gitea.cli.terminal import plain
+from prefect_gitea.errors import UsageError
+from prefect_gitea.flows.solve import solve
+from prefect_gitea.frontend import Frontend
+from prefect_gitea.result import Result, RunError
+from prefect_gitea.safety.screen import Screen
+from prefect_gitea.settings import Settings
+
+
+def main(args: argparse.Namespace, settings: Settings) -> Result:
+    terminal = Frontend.current()
+    job = parameters(args, settings)
+    if not (job["goal"] or settings.issue or settings.plan or settings.session):
+        job["goal"] = terminal.ask("Goal:")
+    interactions = 0
+    while True:
+        interactions += 1
+        try:
+            result = solve(**job)
+        except RunError as error:
+            if error.exit_status != 1:
+                raise
+            result = error.result
+        if settings.ci:
+            return result
+        print(plain(summary(result, interactions)), flush=True)
+        if settings.exit or not terminal.interactive:
+            return result
+        for message in result.errors:
+            terminal.say(f"Error: {message}")
+        if not (goal := terminal.ask("Next goal (Enter to leave):")):
+            return result
+        job |= {"goal": goal, "issue": None, "plan": None}
+
+
+def parameters(args: argparse.Namespace, settings: Settings) -> dict[str, Any]:
+    """A flow's parameters are stored on the server, so a credential in the goal is removed."""
+    if args.goal and settings.prompt and args.goal != settings.prompt:
+        raise UsageError("The goal is given twice, as an argument and as --prompt. Give one.")
+    goal = args.goal or settings.prompt
+    return {
+        **settings.model_dump(include={"repo", "directory", "base", "issue", "plan", "verify"}),
+        "goal": goal and Screen.of(settings).scrub(goal),
+        "options": settings.options,
+    }
+
+
+def summary(result: Result, interactions: int = 1) -> str:
+    statuses = [node.status for node in result.nodes]
+    completed, failed, skipped = map(statuses.count, ("completed", "failed", "skipped"))
+    cached = sum(node.cached for node in result.nodes)
+    rows = {
+        "Interactions": f"{interactions} ({result.model_calls} model calls)",
+        "Nodes": statuses
+        and f"{completed} completed ({cached} cached), {failed} failed, {skipped} skipped",
+        "Success rate": statuses and f"{completed / len(statuses):.0%}",
+        "Executor": result.executor,
+        "Model": result.model,
+        "Tokens": f"{result.input_tokens:,} input, {result.output_tokens:,} output, "
+        f"{result.cached_tokens:,} cached",
+        "Cost": result.cost and f"${result.cost:.4f}",
+        "Branch": result.branch,
+        "Pull request": result.pull_request_url,
+        "Flow run": result.flow_run_url,
+    }
+    table = "\n".join(f"{name:<13} {value}" for name, value in rows.items() if value)
+    return "\n\n".join(part for part in (result.text, table, result.diff_stat) if part)

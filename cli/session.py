@@ -1,0 +1,115 @@
+"""What surrounds a command: where its log goes, and the Prefect API that it talks to."""
+
+import logging
+import os
+import secrets
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from prefect_gitea.cli.arguments import Command
+from prefect_gitea.cli.terminal import Terminal
+from prefect_gitea.errors import UsageError
+from prefect_gitea.settings import Settings
+from prefect_gitea.workspace.reaper import reaper
+
+# Git sets these for a hook. They would aim our git calls at the hook's repository.
+HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+
+
+@contextmanager
+def open_session(settings: Settings, terminal: Terminal, command: Command) -> Iterator[None]:
+    for name in HOOK_VARIABLES:
+        os.environ.pop(name, None)
+    log = settings.log_file or settings.home / "logs" / f"{time.strftime('%Y-%m-%d')}.log"
+    has_credentials = settings.gitea_url and settings.gitea_access_token
+    with ExitStack() as stack:
+        for context in (settings.active(), terminal.active(), terminal):
+            stack.enter_context(context)
+        if settings.ci and command.returns_result:
+            stack.enter_context(_output_to(log))
+        elif not settings.verbose:
+            os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
+        if command.prefect == "always" or (command.prefect != "never" and not has_credentials):
+            stack.enter_context(_prefect_api(terminal, log))
+        if settings.log_file and not settings.ci:
+            logging.getLogger().addHandler(logging.FileHandler(_created(log)))
+        yield
+
+
+@contextmanager
+def _prefect_api(terminal: Terminal, log: Path) -> Iterator[None]:
+    """The user's server, or else Prefect's temporary one behind a generated password."""
+    from prefect import get_client
+    from prefect.settings import get_current_settings
+
+    if url := get_current_settings().api.url:
+        with get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                raise UsageError(f"Cannot reach Prefect at {url}: {error}. Check PREFECT_API_URL.")
+        yield
+    else:
+        terminal.step("Starting Prefect's temporary server")
+        with _temporary_server(log):
+            terminal.step("")
+            yield
+
+
+@contextmanager
+def _temporary_server(log: Path) -> Iterator[None]:
+    from prefect import settings as prefect
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+    from prefect.server.api.server import SubprocessASGIServer
+
+    login = f"admin:{secrets.token_urlsafe(16)}"
+    with reaper() as guard, ExitStack() as stack:
+        private = {
+            prefect.PREFECT_API_AUTH_STRING: login,
+            prefect.PREFECT_SERVER_API_AUTH_STRING: login,
+            prefect.PREFECT_SERVER_ANALYTICS_ENABLED: False,
+            prefect.PREFECT_SERVER_ALLOW_EPHEMERAL_MODE: True,
+        }
+        stack.enter_context(prefect.temporary_settings(private))
+        server = SubprocessASGIServer()
+        stack.callback(server.stop)
+        with _output_to(log):
+            server.start(timeout=180)
+        assert server.server_process
+        guard.watch(pid := server.server_process.pid)
+        try:
+            yield
+        finally:
+            APILogWorker.drain_all(timeout=2)
+            EventsWorker.drain_all(timeout=2)
+            server.stop()
+            guard.forget(pid)
+
+
+@contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    """Redirect the descriptors, so that libraries and child processes are silent too."""
+    streams = (sys.stdout, sys.stderr)
+    saved = [os.dup(stream.fileno()) for stream in streams]
+    with _created(log).open("ab") as file:
+        for stream in streams:
+            stream.flush()
+            os.dup2(file.fileno(), stream.fileno())
+    try:
+        yield
+    finally:
+        for stream, descriptor in zip(streams, saved, strict=True):
+            stream.flush()
+            os.dup2(descriptor, stream.fileno())
+            os.close(descriptor)
+
+
+def _created(log: Path) -> Path:
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.touch(mode=0o600)
+    except OSError as error:
+        raise UsageError(f"Cannot write the log {log}: {error.strerror}.") from None
+    return log

@@ -1,0 +1,122 @@
+"""A run as the user sees it: live on a terminal, one line an event when piped."""
+
+import re
+import sys
+import threading
+from typing import Self
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from prefect_gitea.frontend import Frontend, NodeState
+from prefect_gitea.plan.graph import Plan, describe
+from prefect_gitea.result import Result
+from prefect_gitea.settings import Settings
+
+MARKS = {
+    "completed": ("✓", "green"),
+    "cached": ("✓", "cyan"),
+    "failed": ("✗", "red"),
+    "skipped": ("-", "yellow"),
+}
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text from a model or a command, with no markup and no control sequence in it."""
+    return Text(_CONTROLS.sub("", text), style=style)
+
+
+class Terminal(Frontend):
+    """Progress goes to stderr, so that stdout holds only a command's result."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.console = Console(stderr=True, highlight=False, soft_wrap=True)
+        self.interactive = not settings.ci and sys.stdin.isatty() and sys.stderr.isatty()
+        self.result: Result | None = None
+        self._animated = sys.stderr.isatty() and not settings.ci
+        self._busy: dict[str | None, Spinner] = {}
+        self._live: Live | None = None
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._still()
+
+    def say(self, text: str) -> None:
+        self.console.print(plain(text))
+
+    def step(self, text: str) -> None:
+        self._show(None, text)
+
+    def stream(self, text: str) -> None:
+        self._still()
+        print(plain(text), end="", flush=True)
+
+    def confirm(self, question: str) -> bool:
+        while (answer := self.ask(f"{question} [y/n]").lower()[:1]) not in ("y", "n", ""):
+            pass
+        return answer == "y"
+
+    def ask(self, question: str) -> str:
+        if not self.interactive:
+            return ""
+        with self._lock:
+            self._still()
+            try:
+                return self.console.input(plain(f"{question} ", "bold")).strip()
+            except EOFError:
+                return ""
+
+    def planned(self, plan: Plan) -> None:
+        table = Table("node", "kind", "after", "does", "check", box=None, header_style="dim")
+        for node in plan.nodes:
+            does = describe(node) + (f" ({', '.join(node.files)})" if node.files else "")
+            cells = (node.id, node.kind, ", ".join(node.depends_on), does, node.validation or "")
+            table.add_row(*map(plain, cells))
+        for column in table.columns:
+            column.overflow = "fold"
+        self.console.print(plain(f"Plan: {plan.title or ''}", "bold"))
+        if self._animated:
+            self.console.print(table, soft_wrap=False)
+        if plan.verify:
+            self.say(f"Then: {plan.verify}")
+
+    def node_changed(self, name: str, state: NodeState) -> None:
+        self._show(name, "" if state in MARKS else f"{name} {state}")
+        if state in MARKS:
+            mark, colour = MARKS[state]
+            self.console.print(plain(f"{mark} {name} {state}", colour))
+
+    def finished(self, result: Result) -> None:
+        self.result = result
+        self._still()
+
+    def _show(self, key: str | None, text: str) -> None:
+        with self._lock:
+            self._busy.pop(key, None)
+            if text and not self._animated:
+                self.say(text)
+            elif text:
+                self._busy[key] = Spinner("dots", plain(text))
+            if not self._busy:
+                self._still()
+            elif not self._live:
+                self._live = Live(console=self.console, get_renderable=self._view, transient=True)
+                self._live.start()
+
+    def _view(self) -> RenderableType:
+        return Group(*self._busy.copy().values())
+
+    def _still(self) -> None:
+        with self._lock:
+            self._busy.pop(None, None)
+            if self._live:
+                self._live.stop()
+                self._live = None

@@ -1,0 +1,62 @@
+"""Whoever watches a run: a terminal, a comment on Gitea, or nobody."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal
+
+from prefect_gitea.plan.graph import Plan
+from prefect_gitea.result import Result
+
+NodeState = Literal["running", "retrying", "completed", "cached", "failed", "skipped"]
+
+
+class Frontend:
+    """Nobody is watching. A subclass overrides what it can show or ask, from any thread."""
+
+    interactive = False
+
+    def __init__(self) -> None:
+        self.stop = threading.Event()
+        """Set it to stop the run."""
+
+    def say(self, text: str) -> None:
+        """Something that the user should know."""
+
+    def step(self, text: str) -> None:
+        """What the run is busy with now."""
+
+    def stream(self, text: str) -> None:
+        """The next piece of a model's reply."""
+
+    def confirm(self, question: str) -> bool:
+        """Called only when `interactive`."""
+        return False
+
+    def ask(self, question: str) -> str:
+        return ""
+
+    def planned(self, plan: Plan) -> None:
+        """A plan is about to run. Raising an AgentError prevents that."""
+
+    def node_changed(self, name: str, state: NodeState) -> None:
+        pass
+
+    def finished(self, result: Result) -> None:
+        """The run ended, in whichever way."""
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _active.set(self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
+    @staticmethod
+    def current() -> "Frontend":
+        return _active.get(None) or Frontend()
+
+
+_active: ContextVar[Frontend] = ContextVar("frontend")
