@@ -9,6 +9,8 @@ from hypothesis import settings
 from prefect_gitea.deployments.local.prefect import NO_TELEMETRY, LocalPrefect, local_prefect
 from tests.support.model import ScriptedModel
 
+pytest_plugins = ["tests.support.gitea"]
+
 OURS = ("GITEA_", "OPENAI_", "LLM_", "GEMINI_", "ANTHROPIC_", "OPENROUTER_", "PREFECT_")
 for name in [name for name in os.environ if name.startswith(OURS)]:
     del os.environ[name]

@@ -1,0 +1,160 @@
+"""HTTP to one Gitea: credentials, the private CA, bounded retries and redirects."""
+
+import os
+import re
+import ssl
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import httpx
+
+from prefect_gitea.errors import GiteaError, UsageError
+from prefect_gitea.gitea.request import Request
+
+API = "/api/v1"
+LARGEST_REPLY = 100 * 2**20
+LONGEST_WAIT = 30
+_REDIRECTS = 5
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: httpx.Headers
+    content: bytes
+
+
+def base_url(given: str) -> str:
+    """Gitea's address in one spelling, so that two can be compared."""
+    try:
+        url = httpx.URL(given.strip())
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or url.query or url.fragment:
+        raise UsageError("Gitea's address (GITEA_URL) must look like https://git.example.com.")
+    if url.userinfo:
+        raise UsageError("Take the login out of Gitea's address, and set GITEA_ACCESS_TOKEN.")
+    return str(url).rstrip("/").removesuffix(API)
+
+
+class Connection:
+    def __init__(
+        self, url: str, token: str, ca_file: str | Path | None, timeout: float, retries: int
+    ) -> None:
+        self.url = base_url(url)
+        self._token = token.strip()
+        if not re.fullmatch("[!-~]*", self._token):
+            raise UsageError("The Gitea token (GITEA_ACCESS_TOKEN) holds a space or a non-letter.")
+        self._ca_file = Path(ca_file).expanduser().resolve() if ca_file else None
+        self._retries = retries
+        self._http = httpx.Client(
+            headers={"Authorization": f"token {self._token}"} if self._token else {},
+            verify=self._trust(),
+            timeout=httpx.Timeout(timeout, connect=min(timeout, 10)),
+        )
+
+    def _trust(self) -> ssl.SSLContext | bool:
+        if not self._ca_file:
+            # Loading the public CAs takes longer than a request, and plain HTTP needs none.
+            return self.url.startswith("https") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            return ssl.create_default_context(cadata=_certificates(self._ca_file))
+        except (OSError, ValueError):
+            raise UsageError(f"Cannot read a PEM certificate from {self._ca_file}.") from None
+
+    def close(self) -> None:
+        self._http.close()
+
+    def git_environment(self) -> dict[str, str]:
+        config = {"extraHeader": f"Authorization: token {self._token}"} if self._token else {}
+        variables = {k: v for k, v in os.environ.items() if k.startswith("GIT_CONFIG_")}
+        if self._ca_file:
+            config["sslCAInfo"] = str(self._ca_file)
+            if "GIT_SSL_CAINFO" in os.environ:  # The variable beats any configuration.
+                variables["GIT_SSL_CAINFO"] = str(self._ca_file)
+        count = int(variables.get("GIT_CONFIG_COUNT") or 0)
+        for number, (key, value) in enumerate(config.items(), count):
+            variables[f"GIT_CONFIG_KEY_{number}"] = f"http.{self.url}/.{key}"
+            variables[f"GIT_CONFIG_VALUE_{number}"] = value
+        return variables | {"GIT_CONFIG_COUNT": str(count + len(config))}
+
+    def send(
+        self,
+        request: Request,
+        *,
+        reads: bool,
+        login: tuple[str, str] | None,
+        on_redirect: Callable[[str], None],
+    ) -> Reply:
+        for _ in range(_REDIRECTS):
+            reply = self._retried(request, reads, login)
+            if reply.status not in (301, 302, 303, 307, 308):
+                return reply
+            # The host in a redirect is the server's ROOT_URL, so only its path is used.
+            location = reply.headers.get("Location", "")
+            _, found, rest = location.partition(f"{API}/")
+            target = f"/{rest}"
+            if not found or target == request.target or (reply.status == 303 and not reads):
+                place = re.split(f"{API}|[?]", location)[0][:200]
+                raise GiteaError(
+                    f"{self.url} redirects to {place}. If Gitea is there, set GITEA_URL to it.",
+                    reply.status,
+                )
+            on_redirect(target)
+            request = replace(request, target=target)
+        raise GiteaError(f"{self.url} redirects without end.", reply.status)
+
+    def _retried(self, request: Request, reads: bool, login: tuple[str, str] | None) -> Reply:
+        """A write goes out again only if it cannot have happened: no connection, or 429."""
+        attempt = 0
+        while True:
+            wait = 0.2 * 2**attempt
+            spent = attempt >= self._retries
+            try:
+                reply = self._once(request, login)
+            except httpx.RequestError as error:
+                unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+                lasting = isinstance(error, httpx.TimeoutException) or "SSL" in str(error)
+                if spent or lasting or not (reads or unsent):
+                    raise self._unreachable(error, in_doubt=not (reads or unsent)) from None
+            else:
+                asked = reply.headers.get("Retry-After", "")
+                wait = float(asked) if asked.isdecimal() else wait
+                passing = reply.status == 429 or (reads and reply.status in (500, 502, 503, 504))
+                if spent or not passing or wait > LONGEST_WAIT:
+                    return reply
+            time.sleep(wait)
+            attempt += 1
+
+    def _once(self, request: Request, login: tuple[str, str] | None) -> Reply:
+        url = f"{self.url}{API}{request.target}"
+        with self._http.stream(request.method, url, auth=login, **request.payload) as response:
+            content = bytearray()
+            for chunk in response.iter_bytes():
+                content += chunk
+                if len(content) > LARGEST_REPLY:
+                    raise GiteaError(f"Gitea's reply is over {LARGEST_REPLY >> 20} MB; use git.")
+        return Reply(response.status_code, response.headers, bytes(content))
+
+    def _unreachable(self, error: httpx.RequestError, in_doubt: bool) -> GiteaError:
+        cause = str(error).rstrip(".") or type(error).__name__
+        if "CERTIFICATE_VERIFY_FAILED" in cause:
+            return GiteaError(
+                f"The certificate of {self.url} is not trusted: {cause}. "
+                "For a private CA, set --gitea-ca-file (ca_file in the block)."
+            )
+        if in_doubt:
+            return GiteaError(
+                f"Gitea at {self.url} did not answer ({cause}). "
+                "The change may have been made: look before you repeat it."
+            )
+        return GiteaError(f"Cannot reach Gitea at {self.url}: {cause}. Check GITEA_URL.")
+
+
+def _certificates(file: Path) -> str:
+    """A bundle's comments may hold any text, and `ssl` takes ASCII only."""
+    if text := file.read_bytes().decode("ascii", "ignore").strip():
+        return text
+    raise ValueError("empty")

@@ -1,0 +1,105 @@
+"""Sends checked actions and reads their pages."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from prefect_gitea.errors import GiteaError, UsageError
+from prefect_gitea.gitea import replies
+from prefect_gitea.gitea.arguments import Arguments
+from prefect_gitea.gitea.catalogue import REPOSITORY, Action, find
+from prefect_gitea.gitea.connection import Connection
+from prefect_gitea.gitea.request import build
+
+PAGE_SIZE = 50
+_CODE = ("repo.branches", "repo.commits", "repo.files", "repo.git", "repo.tags", "repo.statuses")
+# These are whole without `page`. With it, the timeline has empty pages in its middle.
+_UNPAGED = ("issue_get_comments_and_timeline",)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    connection: Connection
+    login: tuple[str, str] | None
+    on_redirect: Callable[[str], None] = lambda target: None
+
+    def one(self, name: str, arguments: Arguments) -> Any:
+        action = find(name)
+        if "limit" in arguments and "page" in action.query:
+            arguments = {"page": 1} | arguments  # Some lists ignore a limit without a page.
+        needs_login = action.group == "users.tokens"
+        if needs_login and not self.login:
+            raise UsageError(
+                f"Gitea takes no token for {name}: give the credentials a username and password."
+            )
+        reply = self.connection.send(
+            build(action, arguments),
+            reads=action.reads,
+            login=self.login if needs_login else None,
+            on_redirect=self.on_redirect,
+        )
+        if reply.status < 400:
+            return replies.result(action, reply, self.connection.url)
+        error = replies.refusal(action, arguments, reply, self.connection.url)
+        return self._explained(action, arguments, error)
+
+    def _explained(self, action: Action, arguments: Arguments, error: GiteaError) -> Any:
+        """One 404 stands for a missing repository, an empty one, and "no"."""
+        if error.status == 404 and action.name == "get_version":
+            raise GiteaError(f"There is no Gitea at {self.connection.url}. Check GITEA_URL.", 404)
+        if error.status not in (400, 404, 409) or not action.path.startswith(REPOSITORY):
+            repository = {}
+        elif action.name == "repo_get":
+            self.one("get_version", {})
+            raise GiteaError(
+                f"There is no repository {arguments['owner']}/{arguments['repo']} at "
+                f"{self.connection.url}, or the token's user may not see it.",
+                error.status,
+            )
+        else:
+            repository = self._repository(arguments)
+        if error.status == 404 and action.reply == "boolean":
+            return False
+        if repository.get("empty") and action.reads and action.group.startswith(_CODE):
+            if action.reply == "list" and action.path.count("{") == 2:
+                return []
+            raise GiteaError(f"{repository['full_name']} is empty: it has no commit.", error.status)
+        raise error
+
+    def _repository(self, arguments: Arguments) -> Arguments:
+        try:
+            return dict(self.one("repo_get", {key: arguments[key] for key in ("owner", "repo")}))
+        except GiteaError as error:
+            if error.status == 404:
+                raise
+            return {}
+
+    def every(self, name: str, arguments: Arguments) -> Iterator[Any]:
+        """Each item once. Counts, links and short pages all mislead, so it reads past the end."""
+        action = find(name)
+        paged = "page" in action.query and name not in _UNPAGED
+        size = {key: PAGE_SIZE for key in ("limit",) if paged and key in action.query}
+        seen: set[int | bytes] = set()
+        before = None
+        for page in count(arguments.get("page", 1)):
+            reply = self.one(name, size | arguments | {"page": page} if paged else arguments)
+            items = reply[action.items] if action.items else reply
+            if not paged:
+                yield from items
+                return
+            keys = [_identity(item) for item in items]
+            if not keys or keys == before:
+                return
+            yield from (item for item, key in zip(items, keys, strict=True) if key not in seen)
+            seen.update(keys)
+            before = keys
+
+
+def _identity(item: Any) -> int | bytes:
+    # A tag's id is its commit, which other tags may share.
+    if isinstance(item, dict) and isinstance(number := item.get("id"), int):
+        return number
+    return hashlib.sha256(json.dumps(item, sort_keys=True).encode()).digest()

@@ -1,0 +1,124 @@
+"""Where Gitea would give a plausible but wrong result, these give the right one or an error."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from prefect_gitea.errors import GiteaError
+from prefect_gitea.gitea.arguments import Arguments
+from prefect_gitea.gitea.catalogue import Action
+from prefect_gitea.gitea.exchange import Exchange
+
+_MERGE_WAITS = (0.5, 1, 2, 4)
+_WORST_FIRST = ("error", "failure", "warning", "pending", "success", "skipped")
+
+
+def prepared(exchange: Exchange, action: Action, arguments: Arguments) -> Arguments:
+    """The arguments that make Gitea do what was meant."""
+    repo: Arguments = {key: arguments[key] for key in ("owner", "repo") if key in arguments}
+    match action.name, arguments:
+        case "repo_delete_branch", {"branch": branch}:
+            exchange.one("repo_get_branch", repo | {"branch": branch})  # Else it answers 204.
+        case "repo_get_raw_file" | "repo_get_raw_file_or_lfs", {"ref": ref} if ref:
+            # An unknown ref would give the default branch's file.
+            brief = {"stat": False, "verification": False, "files": False}
+            exchange.one("repo_get_single_commit", repo | brief | {"sha": ref})
+        case "issue_list_issues", _:
+            _require_filters(exchange, repo, arguments)
+        case "issue_search_issues", _:
+            pass
+        case _, {"labels": [*labels]} if labels and repo:
+            return arguments | {"labels": _label_ids(exchange, repo, labels)}
+        case _, {"other_index": _}:
+            return {"other_owner": repo["owner"], "other_repo": repo["repo"]} | arguments
+        case _, {"pageName": name}:
+            page = _wiki_page(exchange, repo, name)
+            title = {"title": page["title"]} if action.name == "repo_edit_wiki_page" else {}
+            return title | arguments | {"pageName": page["sub_url"]}
+    return arguments
+
+
+def performed(exchange: Exchange, action: Action, arguments: Arguments) -> Any:
+    match action.name:
+        case "repo_merge_pull_request":
+            return _merged(exchange, arguments)
+        case "repo_get_combined_status_by_ref" if not arguments.keys() & {"page", "limit"}:
+            return _combined_status(exchange, arguments)
+    return exchange.one(action.name, arguments)
+
+
+def _require_filters(exchange: Exchange, repo: Arguments, arguments: Arguments) -> None:
+    """Gitea drops a filter that it does not know, and returns everything."""
+    if wanted := [name for name in arguments.get("labels", "").split(",") if name]:
+        names = [label["name"] for label in exchange.every("issue_list_labels", repo)]
+        if unknown := [name for name in wanted if name not in names]:
+            raise _no_label(unknown[0], names)
+    for milestone in filter(None, arguments.get("milestones", "").split(",")):
+        known = exchange.every("issue_get_milestones_list", repo | {"state": "all"})
+        if not any(milestone in (each["title"], str(each["id"])) for each in known):
+            raise GiteaError(f"There is no milestone {milestone!r:.100}.", 404)
+
+
+def _label_ids(exchange: Exchange, repo: Arguments, wanted: list[str | int]) -> list[int]:
+    """Gitea ignores a label that it does not know, and mostly knows them by id only."""
+    ids: dict[str | int, int] = {}
+    for label in _labels(exchange, repo):
+        ids.setdefault(label["name"], label["id"])
+        ids[label["id"]] = label["id"]
+        if all(each in ids for each in wanted):
+            return [ids[each] for each in wanted]
+    unknown = next(each for each in wanted if each not in ids)
+    raise _no_label(unknown, [name for name in ids if isinstance(name, str)])
+
+
+def _labels(exchange: Exchange, repo: Arguments) -> Iterator[Arguments]:
+    yield from exchange.every("issue_list_labels", repo)
+    try:
+        yield from exchange.every("org_list_labels", {"org": repo["owner"]})
+    except GiteaError as error:
+        if error.status not in (403, 404):  # No scope for organisations, or the owner is a user.
+            raise
+
+
+def _no_label(label: str | int, names: list[str]) -> GiteaError:
+    there = f"The labels are {', '.join(names)[:400]}" if names else "The repository has none"
+    return GiteaError(f"There is no label {label!r:.100}. {there}.", 404)
+
+
+def _wiki_page(exchange: Exchange, repo: Arguments, name: str) -> Arguments:
+    pages = list(exchange.every("repo_get_wiki_pages", repo))
+    for key in ("sub_url", "title"):
+        if page := next((page for page in pages if page[key] == name), None):
+            return dict(page)
+    if name in ("_Sidebar", "_Footer"):  # The list leaves these two out.
+        return {"title": name, "sub_url": quote(name)}
+    raise GiteaError(f"The wiki has no page {name!r:.100}.", 404)
+
+
+def _combined_status(exchange: Exchange, arguments: Arguments) -> Arguments:
+    """Gitea's own state covers one page of the statuses."""
+    name = "repo_get_combined_status_by_ref"
+    combined: Arguments = exchange.one(name, arguments)
+    statuses = list(exchange.every(name, arguments))
+    if len(statuses) <= len(combined["statuses"]):
+        return combined
+    worst = min((status["status"] for status in statuses), key=_WORST_FIRST.index)
+    state = {"error": "failure", "warning": "failure", "skipped": "success"}.get(worst, worst)
+    return combined | {"state": state, "statuses": statuses, "total_count": len(statuses)}
+
+
+def _merged(exchange: Exchange, arguments: Arguments) -> Any:
+    """Gitea says "try again later" while it checks for conflicts, and for ever if it found some."""
+    for wait in _MERGE_WAITS:
+        try:
+            return exchange.one("repo_merge_pull_request", arguments)
+        except GiteaError as error:
+            if error.status != 405 or "try again" not in str(error).lower():
+                raise
+        time.sleep(wait)
+    raise GiteaError(
+        f"Pull request #{arguments['index']} cannot be merged: it has conflicts or no changes, "
+        "or Gitea is still checking it.",
+        405,
+    )
