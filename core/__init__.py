@@ -9,6 +9,13 @@ from typing import Any
 
 _EXPORTS = {
     "AgentError": "errors",
+    "ErrorResult": "gitea.client",
+    "Gitea": "gitea.client",
+    "GiteaCredentials": "blocks.credentials",
+    "GiteaError": "errors",
+    "GiteaRepository": "blocks.repository",
+    "ArgumentError": "errors",
+    "gitea_action": "tasks.action",
     "Options": "settings",
     "Plan": "plan.graph",
     "Tier": "safety.policy",

@@ -97,6 +97,8 @@ class Settings(Options):
 
     gitea_url: str | None = option(None, "gitea", "Gitea's address.", "GITEA_URL")
     gitea_access_token: SecretStr | None = option(None, "gitea", "A token.", "GITEA_ACCESS_TOKEN")
+    gitea_username: str | None = option(None, "gitea", "For the actions that manage tokens.")
+    gitea_password: SecretStr | None = option(None, "gitea", "The password of that user.")
     gitea_ca_file: Path | None = option(None, "gitea", "The certificate of a private CA.")
 
     executor: Choice[Executor] | None = option(None, "model", "The endpoint's preset.", "-e")

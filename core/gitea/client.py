@@ -111,6 +111,10 @@ class Gitea:
         request.path(found, complete)
         return complete
 
+    @property
+    def confined(self) -> bool:
+        return self._confinement is not None
+
     def permits(self, action: str) -> bool:
         """False for an action that this client denies whatever its arguments."""
         return not (self._confinement and self._confinement.objection(find(action)))

@@ -1,0 +1,94 @@
+"""The block that holds a Gitea's address and a token for it."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+from prefect.blocks.abstract import CredentialsBlock
+from pydantic import Field, SecretStr
+
+from prefect_gitea.errors import UsageError
+from prefect_gitea.gitea.connection import base_url
+from prefect_gitea.settings import Settings
+
+if TYPE_CHECKING:
+    from prefect_gitea.gitea.client import Gitea
+
+
+class GiteaCredentials(CredentialsBlock):
+    """The address of a Gitea and an access token for it.
+
+    Example:
+        ```python
+        from prefect_gitea import GiteaCredentials
+
+        gitea = GiteaCredentials.load("default").get_client()
+        gitea.repo("acme/api").issues.create(title="Update the dependencies")
+        ```
+    """
+
+    _block_type_name = "Gitea Credentials"
+
+    url: str = Field(title="URL", description="Gitea's address, with its sub-path if it has one.")
+    token: SecretStr = Field(
+        description="An access token. A bot needs write:repository, write:issue and read:user."
+    )
+    ca_file: str | None = Field(
+        default=None, title="CA file", description="The path of a private CA's PEM certificate."
+    )
+    username: str | None = Field(
+        default=None, description="Only for managing tokens, which Gitea allows no token to do."
+    )
+    password: SecretStr | None = Field(default=None, description="The password of that user.")
+
+    @classmethod
+    def resolve(cls, settings: Settings, name: str = "default") -> Self:
+        """The settings, completed from the saved block. Another name means that block alone."""
+        if name != "default":
+            if not (saved := cls._saved(name)):
+                raise UsageError(f"There is no Gitea Credentials block named {name}.")
+            return saved
+        fields = {
+            "url": settings.gitea_url and base_url(settings.gitea_url),
+            "token": settings.gitea_access_token,
+            "ca_file": settings.gitea_ca_file and str(settings.gitea_ca_file),
+            "username": settings.gitea_username,
+            "password": settings.gitea_password,
+        }
+        given: dict[str, Any] = {key: value for key, value in fields.items() if value}
+        if "url" in given and "token" in given:
+            return cls(**given)
+        saved = cls._saved(name)
+        if saved and given.get("url") in (None, base_url(saved.url)):
+            return saved.model_copy(update=given)
+        if saved:
+            raise UsageError(
+                f"The saved token is for {base_url(saved.url)}, not {given['url']}. "
+                "Set GITEA_ACCESS_TOKEN."
+            )
+        variables = {"url": "GITEA_URL", "token": "GITEA_ACCESS_TOKEN"}
+        missing = " and ".join(variable for key, variable in variables.items() if key not in given)
+        raise UsageError(f"Set {missing}, or save a Gitea Credentials block named default.")
+
+    @classmethod
+    def _saved(cls, name: str) -> Self | None:
+        try:
+            saved: Self = cls.load(name, _sync=True)  # type: ignore[call-arg, assignment]
+        except ValueError:
+            return None
+        return saved
+
+    def secrets(self) -> list[str]:
+        """The credentials that this block holds, for redaction."""
+        return [value.get_secret_value().strip() for value in (self.token, self.password) if value]
+
+    def get_client(self, **options: Any) -> "Gitea":
+        """The client. `options` are its `observers`, `raise_errors`, `default` and `timeout`."""
+        from prefect_gitea.gitea.client import Gitea
+
+        return Gitea(
+            self.url,
+            self.token.get_secret_value(),
+            ca_file=self.ca_file,
+            username=self.username,
+            password=self.password.get_secret_value() if self.password else None,
+            **options,
+        )
