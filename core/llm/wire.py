@@ -89,7 +89,7 @@ class _Draft:
         return bool(self.name and closed and json_or_none("".join(self.pieces)) is not None)
 
     def call(self, cut: bool = False) -> ToolCall:
-        arguments = "".join(self.pieces).strip() or (None if cut else {})
+        arguments = "".join(self.pieces).strip() or ("" if cut else "{}")
         return tool_call(self.id, self.name, arguments, self.extra)
 
 

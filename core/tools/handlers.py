@@ -29,6 +29,8 @@ class Tool:
     group: str = ""
     function: Callable[..., Any] | None = field(default=None, repr=False)
     """The function that the tool was made of, if any."""
+    alone: bool = False
+    """Though safe, it does not run beside other calls."""
 
     def __post_init__(self) -> None:
         if not TOOL_NAME.fullmatch(self.name):
@@ -109,7 +111,7 @@ class Toolbox:
         tier: Tier | None = None,
         destructive: bool = False,
     ) -> H:
-        """Add a tool, a toolbox or a typed function. It returns the handler, as a decorator must."""
+        """Add a tool, a toolbox or a typed function. It also works as a decorator."""
         given: Handler = handler
         if not isinstance(given, Tool | Toolbox):
             given = Tool.of(given, name=name, tier=tier, destructive=destructive)

@@ -1,0 +1,62 @@
+"""Undoing what a command did to protected files, which no check beforehand can foresee."""
+
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from prefect_gitea.errors import DeniedError
+from prefect_gitea.workspace.git import list_files
+from prefect_gitea.workspace.paths import is_protected
+
+_Content = tuple[bytes, int]
+
+
+@contextmanager
+def protecting(root: Path, globs: Sequence[str]) -> Iterator[None]:
+    listed = _protected(root, globs)
+    before = {path: content for path in listed if (content := _content(root / path))}
+    try:
+        yield
+    finally:
+        changed = [path for path, content in before.items() if _content(root / path) != content]
+        for path in changed:
+            _restore(root, path, before[path])
+        for path in _protected(root, globs) - listed:
+            (root / path).unlink()
+            changed.append(path)
+    if changed:
+        raise DeniedError(
+            f"The command ran, but its change to {', '.join(sorted(changed))} was undone: "
+            "the agent may not change a protected file."
+        )
+
+
+def _protected(root: Path, globs: Sequence[str]) -> set[str]:
+    if not globs:
+        return set()
+    # Matching each file of a large repository against each glob would take seconds.
+    starts = tuple(re.split(r"[*?\[]", g.lower().removeprefix("./").strip("/"))[0] for g in globs)
+    likely = (path for path in list_files(root) if path.lower().startswith(starts))
+    return {path for path in likely if is_protected(path, globs) and _direct((root / path).parent)}
+
+
+def _direct(path: Path) -> bool:
+    return path.resolve() == path
+
+
+def _content(file: Path) -> _Content | None:
+    return (file.read_bytes(), file.stat().st_mode) if file.is_file() and _direct(file) else None
+
+
+def _restore(root: Path, path: str, content: _Content) -> None:
+    """Clears the way first, since a link put there could lead out of the workspace."""
+    for step in (root / part for part in (*reversed(Path(path).parents[:-1]), path)):
+        if step.is_symlink() or not step.is_dir():
+            step.unlink(missing_ok=True)
+    if (file := root / path).is_dir():
+        shutil.rmtree(file)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(content[0])
+    file.chmod(content[1])
