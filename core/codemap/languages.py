@@ -1,5 +1,6 @@
 """The languages that can be parsed. Each grammar is a wheel, imported when first needed."""
 
+import re
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -16,6 +17,8 @@ class Language:
     """The kinds of node that define a symbol."""
     containers: str
     """The kinds of node in which more definitions are looked for."""
+    naming: tuple[bytes, ...]
+    """Patterns that capture a defined name. Each starts with plain text, which `re` finds fast."""
     entry: str = "language"
 
     def parse(self, source: bytes) -> "Node":
@@ -33,6 +36,11 @@ _SCRIPT = (
     """export_statement expression_statement class_declaration abstract_class_declaration class
     class_body interface_declaration interface_body internal_module statement_block
     ambient_declaration""",
+    (
+        rb"function (\w+)",
+        rb"class (\w+)",
+        rb"\n(?:(?:export )?(?:const|interface|type|enum) |  (?:async )?(?=\w++\())(\w+)",
+    ),
 )
 PYTHON = Language(
     "python",
@@ -40,6 +48,7 @@ PYTHON = Language(
     "function_definition class_definition assignment",
     """class_definition block decorated_definition expression_statement if_statement else_clause
     try_statement""",
+    (rb"def (\w+)", rb"class (\w+)"),
 )
 JAVASCRIPT = Language("javascript", "js jsx mjs cjs", *_SCRIPT)
 TYPESCRIPT = Language("typescript", "ts mts cts", *_SCRIPT, entry="language_typescript")
@@ -49,6 +58,7 @@ GO = Language(
     "go",
     "function_declaration method_declaration type_spec type_alias method_elem",
     "type_declaration type_spec interface_type",
+    (rb"\nfunc (?:\([^)\n]*\) )?(\w+)", rb"\ntype (\w+)"),
 )
 RUST = Language(
     "rust",
@@ -56,6 +66,7 @@ RUST = Language(
     """function_item function_signature_item struct_item enum_item union_item trait_item impl_item
     mod_item type_item const_item static_item macro_definition""",
     "trait_item impl_item mod_item declaration_list",
+    (rb"fn (\w+)", rb"struct (\w+)", rb"enum (\w+)", rb"trait (\w+)"),
 )
 JAVA = Language(
     "java",
@@ -64,6 +75,7 @@ JAVA = Language(
     annotation_type_declaration method_declaration constructor_declaration""",
     """class_declaration interface_declaration enum_declaration record_declaration class_body
     interface_body enum_body enum_body_declarations""",
+    (rb"class (\w+)", rb" p(?:ublic|rivate|rotected) (?:[^\s(=]++ ){1,6}(\w+)\("),
 )
 C = Language(
     "c",
@@ -71,6 +83,7 @@ C = Language(
     """function_definition declaration type_definition struct_specifier enum_specifier
     union_specifier preproc_function_def""",
     "preproc_if preproc_ifdef preproc_else preproc_elif linkage_specification declaration_list",
+    (rb"\n(?:\w++[ *]++){0,6}(\w+)(?:\(| \{)", rb"#define (\w+)"),
 )
 _BY_SUFFIX = {
     suffix: language
@@ -80,9 +93,15 @@ _BY_SUFFIX = {
 
 
 def suffix_of(path: str) -> str:
-    _, dot, suffix = path.rpartition("/")[2].rpartition(".")
-    return suffix.lower() if dot else ""
+    _, dot, suffix = path.rpartition(".")
+    return suffix.lower() if dot and "/" not in suffix else ""
 
 
 def language_of(path: str) -> Language | None:
     return _BY_SUFFIX.get(suffix_of(path))
+
+
+def defined_names(path: str, source: bytes) -> bytes:
+    """Near enough to rank files by, in a small part of the time that parsing takes."""
+    patterns = language.naming if (language := language_of(path)) else ()
+    return b" ".join([b" ".join(re.findall(pattern, source)) for pattern in patterns])

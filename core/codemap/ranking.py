@@ -1,22 +1,163 @@
-"""Order a repository's files by how likely a goal is to need them."""
+"""Order a repository's files by how likely a goal is to need them.
 
+Files that the goal or a failure names come first, with the code that their tests import. The rest
+are scored by BM25 on their text, with more for a term in a file's name, folder or definitions.
+The weights were tuned with benchmarks/retrieval.py.
+"""
+
+import heapq
 import math
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
 from pathlib import Path
 
-from prefect_gitea.codemap.mentions import named_files
+from prefect_gitea.codemap.failure import gist
+from prefect_gitea.codemap.index import holders
+from prefect_gitea.codemap.languages import defined_names, language_of, suffix_of
+from prefect_gitea.codemap.mentions import imported_by, is_test, named_files
 from prefect_gitea.codemap.sources import Sources
-from prefect_gitea.codemap.words import terms
+from prefect_gitea.codemap.words import identifiers, terms
+
+_READ_ALL_UP_TO = 200
+_SHORTLIST = 60
+_SCORED_BYTES = 100_000
+_MOST_TERMS = 100
+_MOST_NAMED_BY_FAILURE = 6
+_NAMED_AFTER_FOLDER = {"__init__", "index", "lib", "main", "mod"}
+_OTHER_CODE = "cc cpp cs cxx dart ex hpp kt lua php rb scala sh sql svelte swift vue zig"
+_NOT_OURS = re.compile(
+    r"(?:^|/)(?:vendor|third_party|node_modules|dist)/|\.(?:min\.js|pb\.go|lock|map|svg)$|-lock\."
+)
+
+
+@dataclass(frozen=True)
+class _File:
+    """Where in one file the wanted terms stand."""
+
+    length: int
+    text: dict[str, int]
+    defined: set[str]
+    name: set[str]
+    folder: set[str]
 
 
 def rank_files(
     root: Path, paths: Sequence[str], goal: str, evidence: str, cache: Path
 ) -> list[str]:
     """All of `paths`, best first. `evidence` is the output of a failing check, or empty."""
-    sources, wanted = Sources(root), set(terms(f"{goal}\n{evidence}"))
-    held = {path: wanted & terms(path.encode() + sources.read(path)).keys() for path in paths}
-    rarity = {
-        t: math.log(1 + len(paths) / (1 + sum(t in h for h in held.values()))) for t in wanted
-    }
-    ranked = sorted(paths, key=lambda path: -sum(rarity[term] for term in held[path]))
-    return list(dict.fromkeys([*named_files(f"{goal}\n{evidence}", paths), *ranked]))
+    sources, evidence = Sources(root), gist(evidence, 2000)
+    asked = named_files(goal, paths)
+    failing = named_files(evidence, paths)[:_MOST_NAMED_BY_FAILURE]
+    tests = [path for path in asked + failing if is_test(path)][:_MOST_NAMED_BY_FAILURE]
+    tested = [other for path in tests for other in imported_by(root, path, paths)]
+    weights = _weights(goal, evidence)
+
+    candidates, spread = list(paths), None
+    if len(paths) > _READ_ALL_UP_TO:
+        held = holders(sources, paths, weights, cache)
+        candidates = [*tested[:_SHORTLIST], *_shortlist(held, weights, len(paths))]
+        spread = {term: len(files) for term, files in held.items()}
+    files = {path: _read(sources, path, weights) for path in candidates}
+    scores = _scores(files, weights, spread, len(paths))
+
+    def best(among: Sequence[str]) -> list[str]:
+        return sorted(among, key=lambda path: -scores.get(path, 0))
+
+    suspects = [path for path in failing + best(tested)[:3] if not is_test(path)]
+    paired = filter(None, chain(*zip_longest(suspects, tests)))
+    matching = best([path for path in scores if scores[path]])
+    return list(dict.fromkeys([*asked, *paired, *matching, *tested, *_by_depth(paths)]))
+
+
+def _weights(goal: str, evidence: str) -> dict[str, float]:
+    title, whole = terms(goal.strip().partition("\n")[0]), identifiers(f"{goal}\n{evidence}")
+    weights: dict[str, float] = dict.fromkeys(terms(evidence), 0.5)
+    for term, count in terms(goal).items():
+        weights[term] = (1 + math.log(count)) * (2 if term in title else 1)
+    for term in whole:
+        weights[term] *= 2
+    return dict(heapq.nlargest(_MOST_TERMS, weights.items(), key=lambda item: item[1]))
+
+
+def _shortlist(held: dict[str, list[str]], weights: dict[str, float], total: int) -> list[str]:
+    """The files with the most and the rarest terms. Rare terms are counted first."""
+    scores: defaultdict[str, float] = defaultdict(float)
+    work = 300_000
+    for term in sorted(held, key=lambda term: len(held[term])):
+        gain = weights[term] * _rarity(len(held[term]), total)
+        for path in held[term]:
+            scores[path] += gain
+        if (work := work - len(held[term])) < 0:
+            break
+
+    def promise(path: str) -> float:
+        name = path.rpartition("/")[2].lower()
+        in_name = sum(weight for term, weight in weights.items() if term in name)
+        return (scores[path] + 2 * in_name) * _prior(path)
+
+    likely = heapq.nlargest(25 * _SHORTLIST, scores, key=scores.__getitem__)
+    return heapq.nlargest(_SHORTLIST, likely, key=promise)
+
+
+def _read(sources: Sources, path: str, weights: dict[str, float]) -> _File:
+    source = b"" if _NOT_OURS.search(path) else sources.read(path, _SCORED_BYTES)
+    folder, _, name = path.rpartition("/")
+    if (name := name.rpartition(".")[0] or name) in _NAMED_AFTER_FOLDER:
+        name += " " + folder.rpartition("/")[2]
+    counts, wanted = terms(source), weights.keys()
+    return _File(
+        length=counts.total(),
+        text={term: counts[term] for term in wanted & counts},
+        defined=wanted & terms(defined_names(path, source)),
+        name=wanted & terms(name),
+        folder=wanted & terms(folder),
+    )
+
+
+def _scores(
+    files: dict[str, _File],
+    weights: dict[str, float],
+    spread: Mapping[str, int] | None,
+    total: int,
+) -> dict[str, float]:
+    """`spread` says how many of the `total` files hold each term, if `files` are not all."""
+    in_text = Counter(term for file in files.values() for term in file.text)
+    in_names = Counter(term for file in files.values() for term in file.defined)
+    in_paths = Counter(term for file in files.values() for term in file.name | file.folder)
+    mean = 1 + sum(file.length for file in files.values()) / max(1, len(files))
+
+    def worth(term: str, counts: Counter[str]) -> float:
+        return weights[term] * _rarity(counts[term], total)
+
+    in_text |= Counter(spread)
+    scores = {}
+    for path, file in files.items():
+        damping = 2 * (0.25 + 0.75 * file.length / mean)
+        gains = [
+            *(worth(term, in_text) * n / (n + damping) for term, n in file.text.items()),
+            *(0.1 * worth(term, in_names) for term in file.defined),
+            *(0.5 * worth(term, in_paths) for term in file.name),
+            *(0.2 * worth(term, in_paths) for term in file.folder),
+        ]
+        scores[path] = math.fsum(gains) * (file.length + 20) ** 0.05 * _prior(path)
+    return scores
+
+
+def _rarity(count: int, total: int) -> float:
+    return math.log(1 + (total - count + 0.5) / (count + 0.5))
+
+
+def _prior(path: str) -> float:
+    """Tests and prose repeat a goal's words, but most goals are met in the code itself."""
+    if _NOT_OURS.search(path):
+        return 0.1
+    is_code = language_of(path) or suffix_of(path) in _OTHER_CODE.split()
+    return 1 if is_code and not is_test(path) else 0.4
+
+
+def _by_depth(paths: Sequence[str]) -> list[str]:
+    """With nothing to go by, the top of a tree says the most about it, and dotfiles the least."""
+    return sorted(paths, key=lambda path: path.count("/") + 9 * (path[0] == "."))

@@ -11,8 +11,7 @@ class Sources:
     """Paths stay strings here: making 50,000 `Path` objects costs more than the system calls."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root.resolve()
-        self._prefix = f"{self._root}/"
+        self._prefix = f"{root.resolve()}/"
         self._plain_folders = {"": True}
 
     def status(self, path: str) -> os.stat_result | None:
@@ -26,12 +25,15 @@ class Sources:
 
     def read(self, path: str, limit: int = MOST_BYTES) -> bytes:
         """The start of a text file. Empty for one that is binary, missing, unreadable or a link."""
-        if not (found := self.status(path)):
+        if not self._is_plain(path.rpartition("/")[0]):
             return b""
         try:
-            with open(self._prefix + path, "rb", buffering=0) as file:  # noqa: PTH123
-                data = file.read(min(limit, found.st_size))
-        except OSError:
+            file = os.open(self._prefix + path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            try:
+                data = os.read(file, limit)
+            finally:
+                os.close(file)
+        except (OSError, ValueError):
             return b""
         return b"" if b"\0" in data else data
 
@@ -41,7 +43,6 @@ class Sources:
     def _is_plain(self, folder: str) -> bool:
         if folder not in self._plain_folders:
             parent, _, name = folder.rpartition("/")
-            self._plain_folders[folder] = (
-                name != ".." and self._is_plain(parent) and not (self._root / folder).is_symlink()
-            )
+            leaves = name == ".." or os.path.islink(self._prefix + folder)  # noqa: PTH114
+            self._plain_folders[folder] = not leaves and self._is_plain(parent)
         return self._plain_folders[folder]

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from tree_sitter import Node
 
 _NEWER_PYTHON = re.compile(
-    r"""^\s*(?:type \w+|(?:async )?def \w+\[|class \w+\[|except\b.*,|lazy )|\b[rR]?[fFtT][rR]?["']"""
+    r"^\s*(?:type \w+|(?:async )?def \w+\[|class \w+\[|except\b.*,|lazy )"
+    r"""|\b[rR]?[fFtT][rR]?["']"""
 )
 _JSON_WITH_COMMENTS = re.compile(r"[tj]sconfig|\.vscode/|devcontainer|rc\.json$|deno\.json")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "${": "}"}
