@@ -16,7 +16,7 @@ from prefect_gitea.agent.trimming import clipped
 from prefect_gitea.errors import AgentError, ArgumentError, BudgetError, StoppedError
 from prefect_gitea.llm.messages import ToolCall
 from prefect_gitea.safety.policy import Policy, Tier
-from prefect_gitea.tools.handlers import Toolbox
+from prefect_gitea.tools.handlers import Tool, Toolbox
 from prefect_gitea.tools.observer import Observer
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class Dispatcher:
         return self.run_call(call, act) if self.run_call else act()
 
     def only_reads(self, call: ToolCall) -> bool:
-        tool = self.toolbox[call.name] if call.name in self.toolbox else None
+        tool = next((tool for tool in self.toolbox if tool.name == call.name), None)
         return bool(tool and tool.tier is Tier.SAFE and not tool.alone)
 
     def heed_stop(self) -> None:
@@ -61,8 +61,10 @@ class Dispatcher:
 
     def _record(self, call: ToolCall, turn: int) -> CallRecord:
         try:
-            result = self._result(call)
-            text, failed = result if isinstance(result, str) else _json(result), False
+            tool = self._admitted(call)
+            result = tool.run(dict(call.arguments))
+            shown = tool.shown(result) if tool.shown else result
+            text, failed = shown if isinstance(shown, str) else _json(shown), False
         except (StoppedError, BudgetError):
             raise
         except Exception as error:
@@ -73,12 +75,12 @@ class Dispatcher:
             self._tell("on_result", call, result)
         return CallRecord(call.id, call.name, clipped(text, self.longest_result), failed, turn)
 
-    def _result(self, call: ToolCall) -> Any:
+    def _admitted(self, call: ToolCall) -> Tool:
         if call.fault:
             raise ArgumentError(call.fault)
         tool = self.toolbox[call.name]
         self.policy.require(tool.name, tool.tier, _json(call.arguments))
-        return tool.run(dict(call.arguments))
+        return tool
 
     def _tell(self, event: str, call: ToolCall, outcome: Any) -> None:
         for observer in self.observers:

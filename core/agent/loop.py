@@ -105,5 +105,5 @@ def _ask(model: Model, request: Request, room: int) -> tuple[Reply, int]:
 
 
 def _result_message(record: CallRecord) -> Message:
-    content = f"Error: {record.content}" if record.is_error else record.content or "(empty)"
+    content = f"Error: {record.content}" if record.is_error else record.content
     return Message(role="tool", content=content, tool_call_id=record.id)

@@ -52,7 +52,7 @@ def _content(file: Path) -> _Content | None:
 
 def _restore(root: Path, path: str, content: _Content) -> None:
     """Clears the way first, since a link put there could lead out of the workspace."""
-    for step in (root / part for part in (*reversed(Path(path).parents[:-1]), path)):
+    for step in (root / part for part in (*reversed(Path(path).parents[:-1]), Path(path))):
         if step.is_symlink() or not step.is_dir():
             step.unlink(missing_ok=True)
     if (file := root / path).is_dir():

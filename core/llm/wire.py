@@ -13,7 +13,7 @@ from prefect_gitea.llm.messages import Message, Reply, Request, ToolCall, Usage,
 def encode(message: Message) -> dict[str, Any]:
     # Undecodable file names and output reach here as lone surrogates, which UTF-8 cannot carry.
     content = message.content.encode(errors="replace").decode()
-    encoded: dict[str, Any] = {"role": message.role, "content": content}
+    encoded: dict[str, Any] = {"role": message.role, "content": content or "(empty)"}
     if message.tool_call_id:
         encoded["tool_call_id"] = message.tool_call_id
     if message.tool_calls:

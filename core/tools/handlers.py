@@ -31,6 +31,8 @@ class Tool:
     """The function that the tool was made of, if any."""
     alone: bool = False
     """Though safe, it does not run beside other calls."""
+    shown: Callable[[Any], Any] | None = field(default=None, repr=False)
+    """Shortens a result for the model. Observers get all of it."""
 
     def __post_init__(self) -> None:
         if not TOOL_NAME.fullmatch(self.name):
@@ -44,6 +46,7 @@ class Tool:
         name: str | None = None,
         tier: Tier | None = None,
         destructive: bool = False,
+        alone: bool = False,
     ) -> Self:
         """A typed function as a tool: moderate without a tier, or dangerous if destructive."""
         name = name or function.__name__
@@ -68,7 +71,8 @@ class Tool:
             return function(**{key.removeprefix("field_"): value for key, value in valid})
 
         tier = Tier(tier or (Tier.DANGEROUS if destructive else Tier.MODERATE))
-        return cls(name, inspect.getdoc(function) or "", schema, tier, run, function=function)
+        description = inspect.getdoc(function) or ""
+        return cls(name, description, schema, tier, run, function=function, alone=alone)
 
     @property
     def definition(self) -> dict[str, Any]:
@@ -134,7 +138,11 @@ class Toolbox:
 
     @property
     def definitions(self) -> list[dict[str, Any]]:
-        return [tool.definition for tool in self]
+        """Of two tools with one name, the first is the one that is called and defined."""
+        first: dict[str, dict[str, Any]] = {}
+        for tool in self:
+            first.setdefault(tool.name, tool.definition)
+        return list(first.values())
 
     @property
     def tools(self) -> list[dict[str, Any]]:

@@ -1,0 +1,93 @@
+"""A conversation with tools for files, the shell and Gitea. Each call is a task run."""
+
+from pathlib import Path
+
+from prefect import flow
+
+from prefect_gitea.agent.conversation import briefing, errors_in
+from prefect_gitea.agent.history import open_history
+from prefect_gitea.agent.workbench import Workbench
+from prefect_gitea.errors import AgentError, StoppedError, UsageError
+from prefect_gitea.llm.messages import Message, Usage
+from prefect_gitea.result import Result, RunError
+from prefect_gitea.safety.policy import Tier
+from prefect_gitea.settings import Options
+from prefect_gitea.tasks.conversation import Conversation, question_tool
+from prefect_gitea.tasks.services import Services, open_services
+from prefect_gitea.tools.extensions import Extensions
+from prefect_gitea.tools.handlers import Tool, Toolbox
+
+
+@flow(name="prompt")
+def prompt(
+    text: str,
+    directory: Path | None = None,
+    repo: str | None = None,
+    stream: bool = False,
+    options: Options | None = None,
+    credentials: str = "default",
+    llm: str = "default",
+) -> Result:
+    """Let the model call tools until it has answered `text`. Changes stay in the working tree."""
+    with open_services(options, credentials, llm) as services:
+        settings, screen, own = services.settings, services.screen, Extensions.current().model
+        if not text.strip():
+            raise UsageError("There is nothing to ask. Give a text.")
+        screen.check(text, "the prompt")
+        model = services.wrapped(own) if own else services.model()
+        with (
+            open_history(settings.home, settings.session, screen.scrub, settings.fresh) as history,
+            Workbench(directory or Path(), settings, services.stop, services.say) as bench,
+        ):
+            planner = _plan_tool(services, bench, None if directory else repo, credentials, llm)
+            tools = Toolbox("", bench.tools, question_tool(services), planner)
+            conversation = Conversation(services, model, tools, repo, stream)
+            system = briefing(
+                bench.root,
+                model.context_tokens,
+                gitea=bool(conversation.actions),
+                repo=repo,
+                interactive=services.frontend.interactive,
+            )
+            messages = [system, *history.earlier, Message(role="user", content=text)]
+            transcript = conversation.hold(messages, history)
+        if errors := errors_in(transcript, settings.strict):
+            for reply in transcript.replies:
+                services.cache.forget(reply)
+        return services.conclude(errors=errors)
+
+
+def _plan_tool(
+    services: Services, bench: Workbench, repo: str | None, credentials: str, llm: str
+) -> Tool:
+    def run_plan(goal: str) -> dict[str, object]:
+        """Hand a large goal to the planner, which splits it into steps and checks the result."""
+        from prefect_gitea.flows.solve import solve
+
+        meter = services.meter
+        meter.check()
+        changes = {
+            "session": None,
+            "max_tokens_total": meter.limit and meter.limit - meter.total.spent,
+        }
+        if not repo:
+            changes |= {"git_enable": False, "git_push": False}
+        try:
+            result = solve(
+                goal=goal,
+                repo=repo,
+                directory=None if repo else bench.root,
+                options=services.settings.options.model_copy(update=changes),
+                credentials=credentials,
+                llm=llm,
+            )
+        except RunError as error:
+            result = error.result
+        counts = result.model_dump(include=set(Usage.model_fields))
+        meter.add(Usage(calls=result.model_calls, **counts))
+        if result.errors:
+            raise (StoppedError if services.stop.is_set() else AgentError)("\n".join(result.errors))
+        told = {"text", "nodes", "verified", "diff_stat", "pull_request_url"}
+        return result.model_dump(include=told, exclude_none=True)
+
+    return Tool.of(run_plan, tier=Tier.ESCALATION)

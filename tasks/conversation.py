@@ -1,0 +1,113 @@
+"""The tools of a conversation, and the loop that runs them as tasks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from prefect_gitea.agent.dispatch import CallRecord
+from prefect_gitea.agent.history import History
+from prefect_gitea.agent.loop import Transcript, converse
+from prefect_gitea.gitea import actions
+from prefect_gitea.gitea.search import search
+from prefect_gitea.gitea.trim import trimmed
+from prefect_gitea.llm.messages import Message, Model, ToolCall
+from prefect_gitea.result import CallResult
+from prefect_gitea.safety.policy import Tier
+from prefect_gitea.tasks.services import Services
+from prefect_gitea.tasks.tool_call import run_as_task
+from prefect_gitea.tools.extensions import Extensions
+from prefect_gitea.tools.handlers import Tool, Toolbox
+from prefect_gitea.tools.shelf import Shelf
+
+SHOWN_CHARACTERS = 100
+
+
+def gitea_actions(services: Services, repo: str | None) -> list[Tool]:
+    """None, where no Gitea is configured and no repository is asked for."""
+    if not (repo or services.has_gitea):
+        return []
+    client = services.gitea.confined_to(repo) if repo else services.gitea
+    return [replace(tool, shown=trimmed) for tool in actions.toolbox(client)]
+
+
+def question_tool(services: Services) -> Tool:
+    def ask_user(question: str) -> str:
+        """Ask the user something. The answer is empty if nobody is there."""
+        return services.frontend.ask(question)
+
+    return Tool.of(ask_user, tier=Tier.SAFE, alone=True)
+
+
+class Conversation:
+    def __init__(
+        self, services: Services, model: Model, built_in: Toolbox, repo: str | None, stream: bool
+    ) -> None:
+        self._services = services
+        self._model = model
+        self._stream = stream
+        self._mid_line = False
+        self._extensions = Extensions.current()
+        self._calls: list[CallResult] = []
+        self.actions = gitea_actions(services, repo)
+        findable = [tool for tool in self.actions if self._permitted(tool)]
+        if repo:
+            confined = services.gitea.confined_to(repo)
+            findable = [tool for tool in findable if confined.permits(tool.name)]
+        self._shelf = Shelf(findable, actions.COMMON, search, model.context_tokens)
+        finder = [self._shelf.finder] if findable else []
+        self._fixed = Toolbox("", *self._extensions.tools, built_in, *finder)
+
+    def hold(self, messages: Sequence[Message], history: History) -> Transcript:
+        services = self._services
+
+        def after_turn(transcript: Transcript) -> None:
+            self._end_line()
+            self._calls = list(map(_as_result, transcript.calls))
+            services.progress.update(text=transcript.text, tool_calls=self._calls)
+            history.save(transcript.messages)
+
+        return converse(
+            self._model,
+            messages,
+            Toolbox("", self._fixed, *self.actions),
+            services.policy,
+            max_steps=services.settings.max_steps,
+            observers=self._extensions.observers,
+            offered=self._offered,
+            on_text=self._show if self._stream else None,
+            on_turn=after_turn,
+            run_call=self._run,
+            stop=services.stop,
+        )
+
+    def _offered(self) -> list[Tool]:
+        return self._shelf.beside([tool for tool in self._fixed if self._permitted(tool)])
+
+    def _permitted(self, tool: Tool) -> bool:
+        return self._services.policy.verdict(tool.name, tool.tier) != "no"
+
+    def _run(self, call: ToolCall, act: Callable[[], CallRecord]) -> CallRecord:
+        self._end_line()
+        self._say(f"→ {call.name} {next(iter(call.arguments.values()), '')}")
+        record = run_as_task(self._services, call, act)
+        # Noted at once, so that a run that is stopped in mid-turn still reports what it did.
+        self._calls.append(_as_result(record))
+        self._services.progress["tool_calls"] = self._calls
+        if record.is_error:
+            self._say(f"✗ {call.name}: {record.content}")
+        return record
+
+    def _say(self, text: str) -> None:
+        line = " ".join(self._services.screen.scrub(text).split())
+        self._services.say(line[:SHOWN_CHARACTERS] + "…" * (len(line) > SHOWN_CHARACTERS))
+
+    def _show(self, text: str) -> None:
+        self._mid_line = not text.endswith("\n")
+        self._services.frontend.stream(text)
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            self._show("\n")
+
+
+def _as_result(record: CallRecord) -> CallResult:
+    return CallResult.model_validate(record, from_attributes=True)
