@@ -32,8 +32,9 @@ class ScreenedModel:
             if on_call:
                 on_call(self._restored_call(call))
 
+        write = stream.write if stream else None
         reply = self._model.complete(
-            replace(screened, on_text=stream and stream.write, on_call=on_call and pass_call)
+            replace(screened, on_text=write, on_call=pass_call if on_call else None)
         )
         if stream:
             stream.flush()

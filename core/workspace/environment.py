@@ -25,7 +25,7 @@ _ALLOWED = re.compile(
 )
 # These name a folder that the tool writes to. Unset, it uses one in the run's HOME.
 _WRITTEN = re.compile(r"\w+_CACHE(_DIR|_FOLDER)?|CARGO_(HOME|TARGET_DIR)", re.IGNORECASE)
-_LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
+LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
 _UNATTENDED = {
     "CI": "true",
     "TERM": "dumb",
@@ -52,7 +52,7 @@ TOOLCHAIN_HOMES = {
 def environment(home: Path, settings: Settings, *, setup: bool) -> dict[str, str]:
     ours = credentials(settings)
     inherited = {
-        name: _LOGIN_IN_URL.sub("", value)
+        name: LOGIN_IN_URL.sub("", value)
         for name, value in os.environ.items()
         if _ALLOWED.fullmatch(name) and not (SECRET_NAME.search(name) or _WRITTEN.fullmatch(name))
     }

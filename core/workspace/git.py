@@ -22,6 +22,7 @@ _SETTINGS = (
     "gc.auto=0",
     "maintenance.auto=false",
     "protocol.ext.allow=never",
+    "safe.bareRepository=explicit",  # a command can lay out the workspace as a git directory
     "http.lowSpeedLimit=1",
     "http.lowSpeedTime=120",
 )

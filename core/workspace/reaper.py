@@ -94,9 +94,10 @@ def kill_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
-def touch(stamp: Path) -> None:
+def touch(stamp: Path, ahead: float = 0) -> None:
     with suppress(FileNotFoundError):  # a finished run's folder is removed
         stamp.touch()
+        os.utime(stamp, (time.time() + ahead,) * 2)
 
 
 def _marked(marker: str, older: Set[int]) -> list[int]:

@@ -19,10 +19,13 @@ from prefect_gitea.errors import StoppedError
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.environment import environment, furnish
 from prefect_gitea.workspace.reaper import MARKER, Reaper, kill_group, reap, reaper, touch
+from prefect_gitea.workspace.sandbox import open_sandbox
 
 HEAD_BYTES = 10_000
 TAIL_BYTES = 20_000
 TICK_SECONDS = 0.1
+LEAD_SECONDS = 2 * TICK_SECONDS
+"""While a command runs, `last-write` is dated ahead, in case the reaper dies with the agent."""
 TIMED_OUT = 124
 CANNOT_START = 126
 
@@ -71,6 +74,7 @@ class Shell:
         state: Path,
         settings: Settings,
         stop: threading.Event,
+        notify: Callable[[str], None],
         guard: Reaper,
         marker: str,
     ) -> None:
@@ -80,23 +84,30 @@ class Shell:
         self._stop = stop
         self._guard = guard
         self._marker = marker
-        self._program = shutil.which("bash") or "/bin/sh"
+        self._program = shutil.which("bash", path=os.defpath) or "/bin/sh"
         self._environments = {
             setup: environment(state / "home", settings, setup=setup) for setup in (False, True)
         }
+        self._sandbox = open_sandbox(root, state, settings, self._environments[False], notify)
 
     def run(self, command: str, *, cwd: Path | None = None, setup: bool = False) -> Outcome:
         """`setup` adds the network, and what the operator passes to `setup` alone."""
         self._heed_stop()
         folder = (self._root / (cwd or "")).resolve()
+        if not self._sandbox:
+            return self._run([], command, folder, self._environments[setup])
+        with self._sandbox.around(folder, setup=setup) as launcher:
+            return self._run(launcher, command, folder, self._environments[setup])
+
+    def _run(self, launcher: list[str], command: str, folder: Path, env: dict[str, str]) -> Outcome:
         marker = f"{self._marker}{uuid.uuid4().hex}"
         older = set(psutil.pids())
-        touch(self._stamp)
+        touch(self._stamp, LEAD_SECONDS)
         try:
             process = subprocess.Popen(
-                [self._program, "-c", command],
+                [*launcher, self._program, "-c", command],
                 cwd=folder,
-                env=self._environments[setup] | {MARKER: marker},
+                env=env | {MARKER: marker},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -117,7 +128,7 @@ class Shell:
                 reap((), marker, None, older)
                 self._guard.forget(process.pid)
                 _drain(pipe, capture)
-                touch(self._stamp)
+                touch(self._stamp, LEAD_SECONDS if self._guard.watched else 0)
         self._heed_stop()
         if not ended:
             output = f"{capture.text()}\n[Stopped at the time limit of {self._timeout:g} s.]"
@@ -135,7 +146,7 @@ class Shell:
             while (now := time.monotonic()) < deadline:
                 self._heed_stop()
                 if now - touched >= TICK_SECONDS:
-                    touch(self._stamp)
+                    touch(self._stamp, LEAD_SECONDS)
                     touched = now
                 for key, _ in selector.select(min(TICK_SECONDS, deadline - now)):
                     if key.fd == exited:
@@ -167,7 +178,7 @@ def open_shell(
     reap((), run, state / "last-write")
     marker = f"{run}-{uuid.uuid4().hex[:8]}-"
     with reaper(marker, state / "last-write") as guard:
-        yield Shell(root, state, settings, stop, guard, marker)
+        yield Shell(root, state, settings, stop, notify, guard, marker)
 
 
 @contextmanager

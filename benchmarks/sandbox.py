@@ -1,0 +1,52 @@
+"""The time that the shell and the sandbox add to one command: python -m benchmarks.sandbox"""
+
+import statistics
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from prefect_gitea.settings import Settings
+from prefect_gitea.workspace.shell import open_shell
+
+ROUNDS = 200
+TARGET_MS = 30
+
+
+def main() -> None:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        subprocess.run(["git", "init", "-q", root := folder / "work"], check=True)
+        ways: dict[str, Callable[[], object]] = {
+            "subprocess": partial(subprocess.run, ["bash", "-c", "true"], check=True)
+        }
+        for name, flags in {
+            "no sandbox": {"sandbox": "off"},
+            "sandbox": {"sandbox": "required"},
+            "sandbox, network off": {"sandbox": "required", "network": False},
+        }.items():
+            settings = Settings.model_validate({"home": folder / "home", **flags})
+            opened = open_shell(root, settings.home / name, settings, threading.Event(), print)
+            shell = stack.enter_context(opened)
+            if not (trial := shell.run("true")).ok:
+                raise SystemExit(trial.output)
+            ways[name] = partial(shell.run, "true")
+        times: dict[str, list[float]] = {name: [] for name in ways}
+        for _ in range(ROUNDS):  # in turn, so that other load falls on all alike
+            for name, way in ways.items():
+                start = time.perf_counter()
+                way()
+                times[name].append((time.perf_counter() - start) * 1000)
+    medians = {name: statistics.median(samples) for name, samples in times.items()}
+    print(f"Median of {ROUNDS} runs of `true`. The sandbox may add {TARGET_MS} ms.")
+    for name, median in medians.items():
+        added = f"  adds {median - medians['no sandbox']:.1f} ms" * name.startswith("sandbox")
+        print(f"{name:22}{median:6.1f} ms {median / medians['subprocess']:5.1f}x{added}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""What a sandboxed command sees of the file system. Whatever is not named here is absent."""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from enum import Enum, auto
+from pathlib import Path
+
+import platformdirs
+
+from prefect_gitea.errors import UsageError
+from prefect_gitea.settings import Settings
+from prefect_gitea.workspace.environment import LOGIN_IN_URL
+from prefect_gitea.workspace.git import Git
+from prefect_gitea.workspace.toolchains import LOGINS, SYSTEM, toolchains
+
+
+class Access(Enum):
+    HIDDEN = auto()
+    READ = auto()
+    WRITE = auto()
+
+
+View = dict[Path, Access | Path]
+"""The deepest entry decides. A path as the value is a file shown in the entry's place."""
+
+_USER_LOGINS = (".ssh", ".gnupg", ".aws", ".kube", ".docker", ".netrc", ".git-credentials")
+_SUBMODULE = "160000 "
+_LOGIN_LINE = re.compile(r"^[ \t]*(extraheader|password|helper)\b.*", re.MULTILINE | re.IGNORECASE)
+
+
+def machine_view(root: Path, state: Path, settings: Settings, env: Mapping[str, str]) -> View:
+    """The part that stays the same for a whole run."""
+    programs = toolchains(env, root)
+    shown = {*SYSTEM, *programs, Path("/etc/resolv.conf").resolve()}
+    private = {
+        Path.home(),
+        *(Path.home() / name for name in _USER_LOGINS),
+        settings.home,
+        state,
+        Path(os.getenv("PREFECT_HOME") or "~/.prefect"),
+        platformdirs.user_config_path("prefect-gitea"),
+        *filter(None, (settings.config_file, settings.log_file)),
+        *(prefix / name for prefix in programs for name in LOGINS),
+        *_not_for_everyone(Path("/etc"), depth=2),
+    }
+    view: View = dict.fromkeys(filter(os.path.exists, shown), Access.READ)
+    for path in filter(os.path.exists, (path.expanduser() for path in private)):
+        view |= dict.fromkeys((path.resolve(), path.absolute()), Access.HIDDEN)
+    view.pop(Path("/"), None)  # the home of a user who has none
+    return view | mounted(settings.mounts) | {root: Access.READ, state / "home": Access.WRITE}
+
+
+def mounted(names: tuple[str, ...]) -> View:
+    paths = [Path(name).expanduser().absolute() for name in names]
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"Cannot mount {path} in the sandbox: it does not exist.")
+    return {form: Access.READ for path in paths for form in (path, path.resolve())}
+
+
+def repository_view(folder: Path, state: Path) -> View:
+    """What our git would obey for this folder: read-only, and without its logins."""
+    top = Git(folder).top_level()
+    if not top or (top != folder and Path.home().resolve().is_relative_to(top)):
+        return {folder / ".git": Access.READ}
+    view: View = {top: Access.READ} if top != folder else {}
+    for name in (top / ".git", folder / ".git", *_git_folders(top / ".git")):
+        view[name] = Access.READ
+        view |= _without_logins(name / "config", state)
+    for entry in Git(folder).paths("ls-files", "--stage"):
+        if entry.startswith(_SUBMODULE):
+            submodule = folder / entry.split("\t", 1)[1]
+            if (submodule / ".git").exists() and submodule == submodule.resolve():
+                view |= repository_view(submodule, state)
+            else:
+                view[submodule] = Access.READ
+    return view
+
+
+def _git_folders(entry: Path) -> list[Path]:
+    if entry.is_dir():
+        return [entry.resolve()]
+    own = (entry.parent / entry.read_text().removeprefix("gitdir:").strip()).resolve()
+    common = own / "commondir"
+    return [own, (own / common.read_text().strip()).resolve()] if common.is_file() else [own]
+
+
+def _without_logins(config: Path, state: Path) -> View:
+    """CI systems leave the job's token in a checkout's git config."""
+    text = os.fsdecode(config.read_bytes()) if config.is_file() else ""
+    clean = os.fsencode(_LOGIN_LINE.sub("", LOGIN_IN_URL.sub("", text)))
+    if clean == os.fsencode(text):
+        return {}
+    copy = state / f"git-config-{hashlib.sha256(clean).hexdigest()[:16]}"
+    copy.write_bytes(clean)
+    return {config: copy}
+
+
+def _not_for_everyone(folder: Path, depth: int) -> Iterator[Path]:
+    """Run as root, a command would otherwise read /etc/shadow and the host's keys."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                continue
+            if not entry.stat().st_mode & stat.S_IROTH:
+                yield Path(entry)
+            elif depth > 1 and entry.is_dir():
+                yield from _not_for_everyone(Path(entry), depth - 1)
