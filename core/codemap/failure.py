@@ -5,6 +5,7 @@ import re
 from prefect_gitea.llm.messages import estimate_tokens
 
 _LONGEST_LINE = 300
+_NODE_SUMMARY = "✖ failing tests:"
 _CUT = "[…]"
 _ESCAPES = re.compile(r"\x1b(?:\[[\d;?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
 _SECONDS = r"\d+(?:\.\d+)? ?(?:ms|s|sec|seconds)"
@@ -14,12 +15,15 @@ _VARYING = tuple(
         (rf" \({_SECONDS}\)$|[;,]? (?:finished )?in {_SECONDS}(?: \([\d:]+\))?(?=[ =]*$)", ""),
         (rf"\t{_SECONDS}$|,? Time elapsed: {_SECONDS}", ""),
         (r"(?<= at )0x[\da-fA-F]{6,}|0xc0[\da-f]{8}|0x[57][\da-f]{11}", "0x…"),
+        (r"(?<=\.\.\.)x?[\da-f]{4,}(?=>)", ""),
         (r" \+0x[\da-f]+$|(?<=') \(\d+\)(?= panicked)|^==\d+==", ""),
+        (r"^([\w./()*-]+)\(\{?0x[^()]*\)$", r"\1(...)"),
         (r"pytest-of-[^/]+/pytest-\d+", "pytest"),
         (r"/tmp/(?:tmp\w{8}|cc\w{6}|go-build\d+)", "/tmp/…"),
         (r"^\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,]*Z?\]? ", ""),
         (r"^([_=-])\1{2,} (.*?) \1{3,}$", r"\1\1 \2"),
         (r"^(E|>) {3,}", r"\1 "),
+        (r"(?:at )?(?:Test|Suite)?(?:Context|Object)\.<anonymous> \((.*)\)(?: \{)?$", r"at \1"),
     )
 )
 _NOISE = re.compile(
@@ -30,15 +34,16 @@ _NOISE = re.compile(
     | ==\s(?:test\ssession|FAILURES|ERRORS|short\stest) | !{3,} | Hint:\smake\ssure
     | (?:platform\s\w+\s--|rootdir:|plugins:|cachedir:|configfile:|testpaths:|collect(?:ed|ing)\s)
     | E\s+(?:Use\s-v|\.*Full\soutput) | .*\s\.\.\.\s(?:ok|skipped.*|FAIL|FAILED|ERROR|ignored)$
+    | self\s=\s< | \S*/lib/python3\S*:\d+: | ImportError\swhile\simporting
     | Ran\s\d+\stests? | Traceback(?:\s\(most\srecent\scall\slast\))?:$
     # node --test, jest and npm
-    | TAP\sversion | \s*(?:ok\s|1\.\.\d|[✔✓▶]|PASS\b|\#\sSubtest) | ✖\sfailing\stests
+    | TAP\sversion | \s*(?:ok\s|1\.\.\d|[✔✓✕▶]|location:|PASS\b|\#\sSubtest)
     | \s*[\#ℹ]\s(?:tests|suites|pass|cancelled|skipped|todo|duration_ms)\s
     | \s+(?:duration_ms|failureType|type|generatedMessage|operator|diff|stack|exitCode|signal):
     | \s+(?:code:\s'ERR_(?:ASSERTION|TEST_FAILURE)'|name:\s'AssertionError'|error:\s\|-$)
     | (?:Time|Snapshots|Test\sSuites): | Ran\sall\stest | Node\.js\sv | >\s\S+@\S+\s | >\s\w+$
     | npm\s(?:notice|(?:ERR!|error)\s+(?:A\scomplete\slog|\S+\.log$))
-    | .*[\s(]node:\w[\w/]*(?::\d+)+ | \s+(?:at\s)?.*\((?:<anonymous>|index\s\d+)\)$
+    | .*[\s(]node:\w[\w/]*(?::\d+)+ | \s+(?:at\s)?.*\((?:<anonymous>|index\s\d+)\)(?:\s\{)?$
     # go, cargo, make and Java
     | ===\s(?:RUN|PAUSE|CONT|NAME) | \s*---\s(?:PASS|SKIP) | FAIL$ | \?\s.*no\stest\sfiles
     | exit\sstatus\s\d | goroutine\s\d+ | created\sby\s | (?:testing|runtime)\.\S+\( | panic\(
@@ -46,14 +51,18 @@ _NOISE = re.compile(
     | \s+(?:Compiling|Finished|Running|Downloaded|Downloading|Updating|Locking|Doc-tests)\s
     | running\s\d+\stests? | failures:$ | test\sresult:\sok | note:\srun\swith\s`RUST_BACKTRACE
     | error:\s(?:test\sfailed,\sto\srerun|could\snot\scompile) | For\smore\sinformation\sabout
+    | stack\sbacktrace: | \s+\d+:\s\S*:: | \s+\d+:\s<.*> | \s+at\s/rustc/ | note:\sSome\sdetails
+    | warning:\sbuild\sfailed | .*note:\seach\sundeclared
     | make(?:\[\d+\])?:\s(?:Entering|Leaving) | \[INFO\]
     | \s+at\s(?:java\.|jdk\.|org\.junit\.|.*node_modules/)
     """,  # noqa: RUF001
     re.VERBOSE,
 )
-_LIBRARY_FRAME = re.compile(r'(?:\s*File "(?:<frozen|[^"]*/lib/python)|\S*/lib/python\S*:\d+: in )')
+_LIBRARY_FRAME = re.compile(
+    r'(?:\s*File "(?:<frozen|[^"]*/lib/python3)|\S*/lib/python3\S*:\d+: in )'
+)
 _SIGNAL = re.compile(
-    r"^(?:E|>|__) |^\s*(?:not ok|[✖✕●]|-->)|FAIL|\w(?:Error|Exception)\b"
+    r"^(?:E|>|__) |^\s*(?:not ok|[✖●]|-->)|FAIL|\w(?:Error|Exception)\b"
     r"|(?i:\b(?:error|fatal|failed|panic\w*|assert\w*|expected|received|actual|undefined)\b)"
 )
 _PLACE = re.compile(r'\w\.\w+(?::\d+|", line \d+|\(\d+,\d+\))')
@@ -62,6 +71,8 @@ _PLACE = re.compile(r'\w\.\w+(?::\d+|", line \d+|\(\d+,\d+\))')
 def gist(output: str, tokens: int) -> str:
     """The lines that explain a failure, within `tokens`. Equal failures give equal text."""
     lines = [_steady(line) for line in _ESCAPES.sub("", output).split("\n")]
+    if _NODE_SUMMARY in lines:  # all that stands above it is said again below
+        lines = lines[lines.index(_NODE_SUMMARY) + 1 :]
     telling = _without_library_frames(_without_pytest_listings(lines))
     telling = [line for line in telling if not _NOISE.match(line)]
     return _fit(_without_repeats(telling or [line for line in lines if line]), tokens)
@@ -134,12 +145,7 @@ def _fit(lines: list[str], tokens: int) -> str:
                 break
             kept.add(number)
     if not kept:
-        return (
-            lines[errors[0] if errors else -1]
-            .encode(errors="replace")[: max(0, tokens - 1) * 3]
-            .decode(errors="ignore")
-            if lines
-            else ""
-        )
+        first = lines[errors[0] if errors else -1] if lines else ""
+        return first.encode(errors="replace")[: max(0, tokens - 1) * 3].decode(errors="ignore")
     shown = [n for n in range(len(lines)) if n in kept or n - 1 in kept or n == 0]
     return "\n".join(lines[number] if number in kept else _CUT for number in shown)

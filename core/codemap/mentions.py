@@ -31,12 +31,14 @@ def named_files(text: str, paths: Sequence[str]) -> list[str]:
     words = set(_WORD.findall(text))
     by_name = defaultdict(list)
     for path in paths if words else ():
-        name = _composed(path.rpartition("/")[2])
-        if (first := _WORD.search(name)) and first[0] in words:
+        name = path.rpartition("/")[2]
+        name = name if name.isascii() else _composed(name)
+        stem = name.partition(".")[0]
+        if stem in words or not stem.isidentifier():  # spares most files a search of the text
             by_name[name].append(path)
     found = []
     for name, namesakes in by_name.items():
-        if name in text and words.issuperset(_WORD.findall(name)):
+        if words.issuperset(_WORD.findall(name)):
             ends = re.finditer(rf"{re.escape(name)}(?![\w/]|[.-]\w)", text)
             leads = {text[max(0, end.start() - 200) : end.start()]: end.end() for end in ends}
             for lead, end in leads.items():

@@ -1,8 +1,9 @@
 """Read a repository's files without following a link out of it."""
 
 import os
-import stat
+from collections.abc import Sequence
 from pathlib import Path
+from zlib import crc32
 
 MOST_BYTES = 400_000
 
@@ -14,14 +15,20 @@ class Sources:
         self._prefix = f"{root.resolve()}/"
         self._plain_folders = {"": True}
 
-    def status(self, path: str) -> os.stat_result | None:
-        """None for anything but a regular file that is reached through no link."""
-        try:
-            found = os.lstat(self._prefix + path)
-        except (OSError, ValueError):
-            return None
-        plain = stat.S_ISREG(found.st_mode) and self._is_plain(path.rpartition("/")[0])
-        return found if plain else None
+    def stamps(self, paths: Sequence[str]) -> tuple[dict[int, str], list[int]]:
+        """The files that exist, each by a number that changes when it does, and their sizes."""
+        stamps, sizes = {}, []
+        folder = os.open(self._prefix, os.O_RDONLY)
+        for path in paths:
+            name = path.encode(errors="surrogateescape")
+            try:
+                found = os.lstat(name, dir_fd=folder)
+            except OSError:
+                continue
+            stamps[hash((crc32(name), found.st_ctime_ns, found.st_size, found.st_ino))] = path
+            sizes.append(found.st_size)
+        os.close(folder)
+        return stamps, sizes
 
     def read(self, path: str, limit: int = MOST_BYTES) -> bytes:
         """The start of a text file. Empty for one that is binary, missing, unreadable or a link."""

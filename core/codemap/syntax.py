@@ -5,10 +5,11 @@ import json
 import re
 import tomllib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
-from prefect_gitea.codemap.languages import PYTHON, Language, language_of, suffix_of
+from prefect_gitea.codemap.languages import PYTHON, RUST, C, Language, language_of, suffix_of
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -19,6 +20,14 @@ _NEWER_PYTHON = re.compile(
 )
 _JSON_WITH_COMMENTS = re.compile(r"[tj]sconfig|\.vscode/|devcontainer|rc\.json$|deno\.json")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "${": "}"}
+_NEED_OPERAND = {"=", ":=", "+", "-", "/", "%", "+=", "-=", "==", "===", "!=", "!==", "&&", "||"}
+_STRAY_LINE = re.compile(r"^(?:<{7} |={7}\r?$|>{7} |\[… lines )", re.MULTILINE)
+_C_NOT_CODE = re.compile(
+    r"""/\*.*?(?:\*/|\Z)|//[^\n]*|^[ \t]*#(?:/\*.*?\*/|\\\r?\n|[^\n])*"""
+    r"""|R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n]){1,4}'""",
+    re.DOTALL | re.MULTILINE,
+)
+_Token = tuple[int, str]
 
 
 class _Fault(NamedTuple):
@@ -90,28 +99,46 @@ def _yaml(text: str) -> _Fault | None:
 
 
 def _by_grammar(language: Language, text: str) -> _Fault | None:
+    """Each grammar lags behind its language, so only what no version allows counts as a fault."""
     tree = language.parse(text.encode())
-    return _unbalanced(tree) if tree.has_error else None
+    if not tree.has_error:
+        return None
+    if stray := _STRAY_LINE.search(text):
+        return _Fault(text.count("\n", 0, stray.start()) + 1, "this line is not code")
+    if language is C:
+        # Macros defeat the grammar, and the branches of an #if may each open the same bracket.
+        return None if re.search(r"#\s*(?:el|if 0)", text) else _unbalanced(_c_brackets(text))
+    tokens = list(_tokens(tree))
+    for (line, token), (_, following) in pairwise(tokens):
+        if token in _NEED_OPERAND and following in (";", ")", "]", "}") and language is not RUST:
+            return _Fault(line, f"an expression must follow '{token}'")
+    return _unbalanced(tokens)
 
 
-def _unbalanced(tree: "Node") -> _Fault | None:
-    opened: list[Node] = []
-    for token in _tokens(tree):
-        if token.type in _CLOSERS:
-            opened.append(token)
-        elif token.type in (")", "]", "}") and (
-            not opened or _CLOSERS[opened.pop().type] != token.type
-        ):
-            return _Fault(token.start_point.row + 1, f"unmatched '{token.type}'")
-    if opened:
-        return _Fault(opened[-1].start_point.row + 1, f"'{opened[-1].type}' was never closed")
-    return None
+def _unbalanced(tokens: Iterable[_Token]) -> _Fault | None:
+    opened: list[_Token] = []
+    for line, token in tokens:
+        if token in _CLOSERS:
+            opened.append((line, token))
+        elif token in (")", "]", "}"):
+            if not opened:
+                return _Fault(line, f"unmatched '{token}'")
+            if _CLOSERS[opened[-1][1]] != token:
+                return _Fault(opened[-1][0], f"'{opened[-1][1]}' meets '{token}' on line {line}")
+            opened.pop()
+    return _Fault(opened[-1][0], f"'{opened[-1][1]}' was never closed") if opened else None
 
 
-def _tokens(tree: "Node") -> Iterator["Node"]:
+def _c_brackets(text: str) -> Iterator[_Token]:
+    code = _C_NOT_CODE.sub(lambda found: "\n" * found[0].count("\n"), text)
+    for number, line in enumerate(code.split("\n"), 1):
+        yield from ((number, bracket) for bracket in re.findall(r"[][(){}]", line))
+
+
+def _tokens(tree: "Node") -> Iterator[_Token]:
     pending = [tree]
     while pending:
         node = pending.pop()
         pending += reversed(node.children)
         if not node.child_count and not node.is_missing:
-            yield node
+            yield node.start_point.row + 1, node.type

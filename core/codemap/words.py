@@ -30,12 +30,6 @@ def identifiers(text: str) -> set[str]:
     return {found[-1] for name in _names(text) if len(found := _terms_of(name)) > 1}
 
 
-def vocabulary(text: bytes) -> set[str]:
-    """Every term of `text` and a few more, uncounted, in far less time than `terms` takes."""
-    distinct = b" ".join(set(_names(text))).decode(errors="ignore")
-    return {*map(_stem, set(_PART.findall(distinct))), *distinct.lower().replace("_", "").split()}
-
-
 def _names(text: str | bytes) -> list[bytes]:
     data = text.encode(errors="replace") if isinstance(text, str) else text
     return data.translate(_SPACED).split()
