@@ -15,6 +15,11 @@ from prefect_gitea.workspace.shell import open_shell
 
 ROUNDS = 200
 TARGET_MS = 30
+SHELLS: dict[str, dict[str, object]] = {
+    "no sandbox": {"sandbox": "off"},
+    "sandbox": {"sandbox": "required"},
+    "sandbox, network off": {"sandbox": "required", "network": False},
+}
 
 
 def main() -> None:
@@ -24,11 +29,7 @@ def main() -> None:
         ways: dict[str, Callable[[], object]] = {
             "subprocess": partial(subprocess.run, ["bash", "-c", "true"], check=True)
         }
-        for name, flags in {
-            "no sandbox": {"sandbox": "off"},
-            "sandbox": {"sandbox": "required"},
-            "sandbox, network off": {"sandbox": "required", "network": False},
-        }.items():
+        for name, flags in SHELLS.items():
             settings = Settings.model_validate({"home": folder / "home", **flags})
             opened = open_shell(root, settings.home / name, settings, threading.Event(), print)
             shell = stack.enter_context(opened)

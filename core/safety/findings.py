@@ -26,7 +26,7 @@ class Rule:
     certain: bool = False
     """It is a secret beyond fair doubt, so a push can be refused for it."""
     hint: str = ""
-    """Every match holds this, so a text without it is not searched."""
+    """Every match holds this, in any letter case, so lines without it are not searched."""
 
 
 def find(text: str, rules: Iterable[Rule]) -> list[Finding]:
@@ -41,13 +41,23 @@ def find(text: str, rules: Iterable[Rule]) -> list[Finding]:
 
 
 def _matches(text: str, rules: Iterable[Rule]) -> Iterator[Finding]:
+    lowered = text.encode("ascii", "replace").lower()  # unlike str.lower, it keeps every position
     for rule in rules:
         group = "value" if "value" in rule.pattern.groupindex else 0
         piece = _KEY_LINE if rule is _PRIVATE_KEY else _LINE
-        for match in rule.pattern.finditer(text) if rule.hint in text else ():
-            if match[group] and rule.confirm(match[group]):
-                for line in piece.finditer(text, *match.span(group)):
-                    yield Finding(*line.span(), rule)
+        for span in _lines_with(rule.hint, lowered) if rule.hint else [(0, len(text))]:
+            for match in rule.pattern.finditer(text, *span):
+                if match[group] and rule.confirm(match[group]):
+                    for line in piece.finditer(text, *match.span(group)):
+                        yield Finding(*line.span(), rule)
+
+
+def _lines_with(hint: str, text: bytes) -> Iterator[tuple[int, int]]:
+    wanted, end = hint.encode("ascii", "replace").lower(), 0
+    while (position := text.find(wanted, end)) >= 0:
+        start, end = text.rfind(b"\n", 0, position) + 1, text.find(b"\n", position)
+        end = len(text) if end < 0 else end
+        yield start, end
 
 
 def _random(value: str) -> bool:
@@ -62,7 +72,9 @@ def _password(value: str) -> bool:
 
 def _card(value: str) -> bool:
     digits = [int(digit) for digit in reversed(value) if digit.isdigit()]
-    return (sum(digits[::2]) + sum(sum(divmod(2 * d, 10)) for d in digits[1::2])) % 10 == 0
+    luhn = sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])
+    issuers = "3[47]" if len(digits) == 15 else "4|5[1-5]|2[2-7]|35|6011|65"
+    return luhn % 10 == 0 and bool(re.match(issuers, value))
 
 
 def _phone(value: str) -> bool:
@@ -70,8 +82,7 @@ def _phone(value: str) -> bool:
 
 
 def _address(value: str) -> bool:
-    """Not a git remote, nor an image's name like `logo@2x.png`."""
-    return not (value.startswith("git@") or re.search(r"@\d(\.\d)?x\.[a-z]+$", value))
+    return not _NO_ADDRESS.fullmatch(value)
 
 
 def _key(kind: str, prefix: str, rest: str, certain: bool = True) -> Rule:
@@ -82,6 +93,20 @@ def _key(kind: str, prefix: str, rest: str, certain: bool = True) -> Rule:
     return Rule(kind, "SECRET", re.compile(prefix + boundary + rest, re.ASCII), confirm, certain)
 
 
+def _assigned(hint: str, name: str) -> Rule:
+    pattern = (
+        rf"(?i:{name})"
+        r"""(?:\\?["'])?[ \t]{0,8}+(?::=|=>|[:=])[ \t]{0,8}+(?:\\?(?P<quote>["']))?"""
+        r"""(?P<value>(?(quote)[^\s"'\\{}<>]|[\w+/=-]){8,255}+)(?(quote)|(?![^\s"'\\&]))"""
+    )
+    return Rule("assigned secret", "SECRET", re.compile(pattern), _password, hint=hint)
+
+
+# A git remote, an image like `logo@2x.png`, or a stand-in's name at a domain kept for examples.
+_NO_ADDRESS = re.compile(
+    r"git@.*|.*@\d(\.\d)?x\.[a-z]+"
+    r"|(.|foo|bar|baz|user|name|test|me|you|someone|nobody|.?person)\d*@(.*\.)?example\.(com|net|org)"
+)
 _LINE = re.compile(r"[^\r\n]+")
 _KEY_LINE = re.compile(r"(?<!\\)[A-Za-z0-9+/]{16,}+=*+|(?<![^\n])[A-Za-z0-9+/]++=*+(?![^\r\n])")
 _PRIVATE_KEY = Rule(
@@ -95,7 +120,6 @@ _PRIVATE_KEY = Rule(
     ),
     certain=True,
 )
-_NAMED = r"(?i:token|secret|passw(?:or)?d|(?:api|access|secret|private|account)[_-]?key)"
 
 SECRETS = (
     _PRIVATE_KEY,
@@ -131,15 +155,10 @@ SECRETS = (
         re.compile(r"(?:Bearer|Basic|token) (?P<value>[\w.~+/-]{20,}+=*+)", re.ASCII),
         _password,
     ),
-    Rule(
-        "assigned secret",
-        "SECRET",
-        re.compile(
-            _NAMED + r"""(?:\\?["'])?[ \t]{0,8}+(?::=|=>|[:=])[ \t]{0,8}+(?:\\?(?P<quote>["']))?"""
-            r"""(?P<value>(?(quote)[^\s"'\\{}<>]|[\w+/=-]){8,255}+)(?(quote)|(?![^\s"'\\&]))"""
-        ),
-        _password,
-    ),
+    _assigned("token", "token"),
+    _assigned("secret", "secret"),
+    _assigned("passw", "passw(?:or)?d"),
+    _assigned("key", "(?:api|access|secret|private|account)[_-]?key"),
 )
 
 PERSONAL = (
@@ -147,7 +166,7 @@ PERSONAL = (
         "email address",
         "EMAIL",
         re.compile(
-            r"(?:(?<![\w.+\\-])|(?<=\\[nrt]))[.+-]{0,8}+(?P<value>\w[\w.+-]{0,63}+"
+            r"(?:(?<![\w.+\\-])(?<!://)|(?<=\\[nrt]))[.+-]{0,8}+(?P<value>\w[\w.+-]{0,63}+"
             r"@(?:[A-Za-z0-9-]{1,63}+\.){1,8}[A-Za-z]{2,24}+)(?![\w(])"
         ),
         _address,
@@ -166,13 +185,13 @@ PERSONAL = (
         "phone number",
         "PHONE",
         re.compile(r"(?<![\w.-])(?:\([2-9]\d\d\) ?|[2-9]\d\d-)\d{3}-\d{4}(?![\w-])"),
+        hint="-",
     ),
     Rule(
         "card number",
         "CARD",
         re.compile(
-            r"(?<![\w.-])(?:(?:4\d{3}|5[1-5]\d\d|2[2-7]\d\d|35\d\d|6011|65\d\d)([ -]?)\d{4}"
-            r"\1\d{4}\1\d{4}|3[47]\d\d([ -]?)\d{6}\2\d{5})(?![\w-]|\.\d)"
+            r"[2-6](?<![\w.-].)\d{3}([ -]?)(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{5})(?![\w-]|\.\d)"
         ),
         _card,
     ),
@@ -181,6 +200,6 @@ PERSONAL = (
 
 def host_rule(domain: str) -> Rule:
     """The domain, and every name under it."""
-    name = re.escape(domain.strip("*."))
+    name = re.escape(domain := domain.strip("*."))
     pattern = rf"(?<![a-z0-9-])(?:[a-z0-9-]{{1,63}}+\.){{0,8}}{name}(?![a-z0-9-])"
-    return Rule("internal host name", "HOST", re.compile(pattern, re.IGNORECASE))
+    return Rule("internal host name", "HOST", re.compile(pattern, re.IGNORECASE), hint=domain)

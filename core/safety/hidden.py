@@ -10,6 +10,7 @@ _INVISIBLE = re.compile(
     r"\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
 )
 _COMMENT = re.compile(r"<!--(?:-?>|.*?(?:-->|\Z))", re.DOTALL)
+_MARKDOWN_COMMENT = re.compile(r"^ {0,3}\[[^]\n]{1,99}\]: *(?:#|<>)[ \t].*", re.MULTILINE)
 
 
 def without_invisible(text: str) -> str:
@@ -17,4 +18,5 @@ def without_invisible(text: str) -> str:
 
 
 def visible(text: str) -> str:
-    return _COMMENT.sub("", without_invisible(text))
+    """Comments go even from code blocks: the HTML around a fence decides whether it is one."""
+    return _MARKDOWN_COMMENT.sub("", _COMMENT.sub("", without_invisible(text)))

@@ -20,6 +20,8 @@ class Placeholders:
         self._key_file = key_file
         self._values: dict[str, str] = {}
         self._ordinary: dict[str, bool] = {}
+        self.moved: set[str] = set()
+        """Secrets that the model has put somewhere new, where no rule may recognise them."""
 
     @cached_property
     def _key(self) -> bytes:
@@ -47,6 +49,9 @@ class Placeholders:
         for suspect in _SUSPECT.findall(text):
             ours = suspect in self._values or "_CREDENTIAL_" in suspect
             self._ordinary.setdefault(suspect, not (from_model or ours))
+        for placeholder, value in self._values.copy().items() if from_model else ():
+            if "_SECRET_" in placeholder and not value.isalpha() and value in text:
+                self.moved.add(value)
 
     def leftover(self, text: str) -> str | None:
         return next((s for s in _SUSPECT.findall(text) if not self._ordinary.get(s)), None)

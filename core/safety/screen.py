@@ -51,15 +51,16 @@ class Screen:
     def redact(self, text: str) -> str:
         """The text as a model may see it. Our own credentials go in every mode."""
         mode = self._settings.redaction
-        pieces, position = [], 0
+        pieces = []
         for form in self._own_in(text):
             # NUL keeps the rules below from taking the placeholder for part of a secret.
             hidden = self.placeholders.hide(form, "CREDENTIAL", restorable=False)
             text = text.replace(form, f"\0{hidden}\0")
-        parts = _OWN_PLACEHOLDER.split(text)
-        for index, part in enumerate(parts):
+        moved = [value for value in self.placeholders.moved.copy() if value in text]
+        rules = [*self._rules, *(Rule("secret", "SECRET", re.compile(re.escape(v))) for v in moved)]
+        for index, part in enumerate(_OWN_PLACEHOLDER.split(text)):
             position = 0
-            for start, end, rule in () if index % 2 or mode == "off" else find(part, self._rules):
+            for start, end, rule in () if index % 2 or mode == "off" else find(part, rules):
                 if mode == "redact":
                     hidden = self.placeholders.hide(part[start:end], rule.label)
                     pieces += [part[position:start], hidden]

@@ -107,6 +107,13 @@ def _not_for_everyone(folder: Path, depth: int) -> Iterator[Path]:
             if entry.is_symlink():
                 continue
             if not entry.stat().st_mode & stat.S_IROTH:
-                yield Path(entry)
+                if _has_content(entry):  # each cover costs time on every command
+                    yield Path(entry)
             elif depth > 1 and entry.is_dir():
                 yield from _not_for_everyone(Path(entry), depth - 1)
+
+
+def _has_content(entry: os.DirEntry[str]) -> bool:
+    if not os.access(entry, os.R_OK):
+        return False
+    return any(Path(entry).iterdir()) if entry.is_dir() else entry.stat().st_size > 0
