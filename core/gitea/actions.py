@@ -20,7 +20,6 @@ COMMON = (
     "issue_add_label",
     "repo_get_raw_file",
     "repo_create_branch",
-    "repo_create_pull_request",
 )
 """The actions that a model starts with, the most useful first."""
 

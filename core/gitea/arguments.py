@@ -54,7 +54,7 @@ def checked(
     arguments = defaults | filled | arguments
     present = {*arguments, *(names[key] for key in unresolved)}
     faults = [
-        f"{name} is missing; it takes {_takes(properties[name])}"
+        f"{name} is missing; it takes {takes(properties[name])}"
         for name in action.parameters["required"]
         if name not in present
     ]
@@ -78,8 +78,8 @@ def _spellings(action: Action, keys: list[str]) -> dict[str, str]:
     known = {plain(name): name for name in action.parameters["properties"]}
     for key in keys:
         if plain(key) not in known:
-            takes = ", ".join(known.values()) or "no arguments"
-            raise ArgumentError(f"{action.name} has no argument {key!r:.60}. It takes {takes}.")
+            listed = ", ".join(known.values()) or "no arguments"
+            raise ArgumentError(f"{action.name} has no argument {key!r:.60}. It takes {listed}.")
     names = {key: known[plain(key)] for key in keys}
     if len(set(names.values())) < len(names):
         raise ArgumentError(f"{action.name} got one argument twice, in different spellings.")
@@ -95,6 +95,8 @@ def _coerced(value: Any, kind: Arguments) -> Any:
             return int(value)
         case "boolean", "true" | "false":
             return value == "true"
+        case "string", str() if "enum" in kind:
+            return next((each for each in kind["enum"] if each.lower() == value.lower()), value)
         case "string", datetime():
             return (value if value.tzinfo else value.astimezone()).isoformat()
         case "string", date() | str() if kind.get("format") == "date-time":
@@ -115,17 +117,17 @@ def _fault(error: ValidationError) -> str:
     field = error.json_path.removeprefix("$.")
     assert isinstance(error.schema, dict)
     if error.validator in ("required", "additionalProperties"):
-        return f"{field}: {error.message[:200]}; it takes {_takes(error.schema)}"
-    return f"{field} takes {_takes(error.schema)}"
+        return f"{field}: {error.message[:200]}; it takes {takes(error.schema)}"
+    return f"{field} takes {takes(error.schema)}"
 
 
-def _takes(kind: Arguments) -> str:
+def takes(kind: Arguments) -> str:
     if "enum" in kind:
         return f"one of {', '.join(map(str, kind['enum']))}"
     if "properties" in kind:
         return f"an object with {', '.join(kind['properties'])}"
     if "items" in kind:
-        return f"an array, each item {_takes(kind['items'])}"
+        return f"an array, each item {takes(kind['items'])}"
     types = kind.get("type", "value")
     what = " or ".join(types) if isinstance(types, list) else types
     least = f" of at least {kind['minimum']}" if "minimum" in kind else ""

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal
@@ -66,7 +66,8 @@ def find(name: str) -> Action:
     raise ArgumentError(f"There is no Gitea action {name[:100]!r}. {hint}")
 
 
-def in_group(group: str) -> list[Action]:
+@lru_cache(maxsize=1024)
+def in_group(group: str) -> tuple[Action, ...]:
     """The actions of a group and of the groups below it. Every action is below ""."""
     prefix = f"{group}." if group else ""
-    return [action for action in catalogue().values() if f"{action.group}.".startswith(prefix)]
+    return tuple(each for each in catalogue().values() if f"{each.group}.".startswith(prefix))

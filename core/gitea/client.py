@@ -108,7 +108,7 @@ class Gitea:
         complete = checked(found, arguments, self.active, unresolved)
         if self._confinement:
             self._confinement.require(found, complete)
-        request.path(found, complete)
+        (request.path if unresolved else request.build)(found, complete)
         return complete
 
     @property
@@ -202,7 +202,7 @@ class Gitea:
         if not action.lists:
             raise ArgumentError(f"{name} does not return a list.")
         arguments = quirks.prepared(self._exchange, action, self.check(name, given))
-        return self._exchange.every(name, arguments)
+        return quirks.listed(self._exchange, action, arguments)
 
     def _reported(
         self, name: str, arguments: Arguments, run: Callable[[str, Arguments], Any]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -15,7 +16,7 @@ from prefect_gitea.gitea.connection import Connection
 from prefect_gitea.gitea.request import build
 
 PAGE_SIZE = 50
-_CODE = ("repo.branches", "repo.commits", "repo.files", "repo.git", "repo.tags", "repo.statuses")
+_NEEDS_A_COMMIT = re.compile(r"repo\.(branches|commits|files|git|pulls|statuses|tags)")
 # These are whole without `page`. With it, the timeline has empty pages in its middle.
 _UNPAGED = ("issue_get_comments_and_timeline",)
 
@@ -63,7 +64,9 @@ class Exchange:
             repository = self._repository(arguments)
         if error.status == 404 and action.reply == "boolean":
             return False
-        if repository.get("empty") and action.reads and action.group.startswith(_CODE):
+        if repository and action.name == "repo_get_wiki_pages":  # No page, so no wiki yet.
+            return []
+        if repository.get("empty") and action.reads and _NEEDS_A_COMMIT.match(action.group):
             if action.reply == "list" and action.path.count("{") == 2:
                 return []
             raise GiteaError(f"{repository['full_name']} is empty: it has no commit.", error.status)

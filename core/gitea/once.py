@@ -54,7 +54,7 @@ def marked(action: str, arguments: Mapping[str, Any], marker: str) -> Arguments:
     if not isinstance(text, str):
         return dict(arguments)  # The call will refuse it.
     # In front, where a fence that the text leaves open cannot make it visible.
-    front = text.count("```") % 2
+    front = "```" in text or "~~~" in text
     parts = [_comment(marker), text] if front else [text, _comment(marker)]
     return {**arguments, field: "\n\n".join(filter(None, parts))}
 

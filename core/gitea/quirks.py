@@ -1,7 +1,8 @@
 """Where Gitea would give a plausible but wrong result, these give the right one or an error."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
@@ -10,7 +11,7 @@ from prefect_gitea.gitea.arguments import Arguments
 from prefect_gitea.gitea.catalogue import Action
 from prefect_gitea.gitea.exchange import Exchange
 
-_MERGE_WAITS = (0.5, 1, 2, 4)
+_MERGE_WAITS = (0.3, 0.7, 1.5, 2.5, 0)
 _WORST_FIRST = ("error", "failure", "warning", "pending", "success", "skipped")
 
 
@@ -26,8 +27,6 @@ def prepared(exchange: Exchange, action: Action, arguments: Arguments) -> Argume
             exchange.one("repo_get_single_commit", repo | brief | {"sha": ref})
         case "issue_list_issues", _:
             _require_filters(exchange, repo, arguments)
-        case "issue_search_issues", _:
-            pass
         case _, {"labels": [*labels]} if labels and repo:
             return arguments | {"labels": _label_ids(exchange, repo, labels)}
         case _, {"other_index": _}:
@@ -45,22 +44,40 @@ def performed(exchange: Exchange, action: Action, arguments: Arguments) -> Any:
             return _merged(exchange, arguments)
         case "repo_get_combined_status_by_ref" if not arguments.keys() & {"page", "limit"}:
             return _combined_status(exchange, arguments)
+        case "issue_list_issues" | "issue_search_issues" if _names(arguments, "labels"):
+            size, page = max(arguments.get("limit", 30), 1), max(arguments.get("page", 1), 1)
+            issues = listed(exchange, action, arguments | {"page": 1})
+            return list(islice(issues, size * (page - 1), size * page))
     return exchange.one(action.name, arguments)
+
+
+def listed(exchange: Exchange, action: Action, arguments: Arguments) -> Iterator[Any]:
+    """Gitea drops an organisation's label, or an unknown one, from a filter. This applies it."""
+    enough = {"issue_list_issues": all, "issue_search_issues": any}.get(action.name)
+    if not enough or not (wanted := _names(arguments, "labels")):
+        return exchange.every(action.name, arguments)
+    return (
+        issue
+        for issue in exchange.every(action.name, arguments | {"labels": ",".join(wanted)})
+        if enough(name in [label["name"] for label in issue["labels"]] for name in wanted)
+    )
+
+
+def _names(arguments: Arguments, key: str) -> list[str]:
+    return [name.strip() for name in arguments.get(key, "").split(",") if name.strip()]
 
 
 def _require_filters(exchange: Exchange, repo: Arguments, arguments: Arguments) -> None:
     """Gitea drops a filter that it does not know, and returns everything."""
-    if wanted := [name for name in arguments.get("labels", "").split(",") if name]:
-        names = [label["name"] for label in exchange.every("issue_list_labels", repo)]
-        if unknown := [name for name in wanted if name not in names]:
-            raise _no_label(unknown[0], names)
-    for milestone in filter(None, arguments.get("milestones", "").split(",")):
+    if labels := _names(arguments, "labels"):
+        _label_ids(exchange, repo, labels)
+    for milestone in _names(arguments, "milestones"):
         known = exchange.every("issue_get_milestones_list", repo | {"state": "all"})
         if not any(milestone in (each["title"], str(each["id"])) for each in known):
             raise GiteaError(f"There is no milestone {milestone!r:.100}.", 404)
 
 
-def _label_ids(exchange: Exchange, repo: Arguments, wanted: list[str | int]) -> list[int]:
+def _label_ids(exchange: Exchange, repo: Arguments, wanted: Sequence[str | int]) -> list[int]:
     """Gitea ignores a label that it does not know, and mostly knows them by id only."""
     ids: dict[str | int, int] = {}
     for label in _labels(exchange, repo):

@@ -58,7 +58,7 @@ def _decoded(value: Any) -> Any:
 
 def refusal(action: Action, arguments: Arguments, reply: Reply, url: str) -> GiteaError:
     said, status = _said(reply), reply.status
-    if status == 401 and action.name in ("user_get_tokens", "user_create_token"):
+    if status == 401 and action.group == "users.tokens":
         text = f"Gitea at {url} refused the username and password ({said})."
     elif status == 401:
         text = f"Gitea at {url} refused the token ({said}). Check GITEA_ACCESS_TOKEN."

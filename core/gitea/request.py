@@ -17,6 +17,7 @@ _MAY_HOLD_SLASHES = re.compile(
     r"\{(filepath|branch|ref|sha|tag|archive|base|head|basehead|pageName|token)\}"
     r"|(branch_protections|\{type\})/\{name\}"
 )
+_UNPRINTABLE = re.compile(r"[\0-\x1f\ud800-\udfff]")
 _BASE64 = re.compile(r"repo_(create_file|update_file|change_files|(create|edit)_wiki_page)")
 
 
@@ -66,7 +67,7 @@ def _segment(action: Action, name: str, value: Any) -> str:
     ):
         raise ArgumentError(f"{action.name}: {name} takes one name, without a slash.")
     # A dot segment collapses the URL: deleting the branch ".." would delete the repository.
-    if {part.strip() for part in text.split("/")} & {"", ".", ".."} or re.search("[\0-\x1f]", text):
+    if {part.strip() for part in text.split("/")} & {"", ".", ".."} or _UNPRINTABLE.search(text):
         raise ArgumentError(
             f"{action.name}: {name} must not be empty, start or end with a slash, "
             "or hold '.' or '..' as a part, or a control character."

@@ -1,27 +1,119 @@
-"""Finds the tools that fit a plainly worded request."""
+"""Finds the tools that fit a plainly worded request, by their words and a forge's synonyms."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache, lru_cache
 
 from prefect_gitea.tools.handlers import Tool
 
+LONGEST_QUERY = 2000
+
+# Each line is one meaning, named by its first word. A word may have several.
+_VERBS = """
+create: add new make open start set post file write define register generate publish submit report
+ upload attach put give grant invite import
+get: list show see read view fetch find search look download display check what which who detail
+edit: update change modify rename set fix close reopen assign reset archive replace make move
+delete: remove drop destroy revoke kick clear off rid erase cancel
+"""
+_NOUNS = """
+repo: repository project
+org: organization organisation company
+issue: ticket bug problem
+pull: pr mr
+comment: say reply discussion
+user: person people someone account
+member: user person belong join
+collaborator: contributor access
+current: my me i mine authenticated
+protection: protect unprotect force rule
+content: folder directory file
+status: ci build check result
+workflow: ci pipeline
+dispatch: trigger
+migrate: import
+transfer: ownership
+hook: webhook
+attachment: attach upload asset screenshot
+reaction: react emoji thumb
+review: approve
+latest: newest last
+time: hour minute
+archive: zip tarball
+search: find look
+wiki: documentation
+color: colour
+key: ssh
+"""
+_FILLERS = "a an the of to in on for from with by as is are this that it and or there about up does"
+
 
 def search(query: str, tools: Iterable[Tool], limit: int = 5) -> list[Tool]:
-    documents = [(t, set(_words(f"{t.name} {t.description} {t.group}"))) for t in tools]
-    counts = Counter(word for _, words in documents for word in words)
-    asked = set(_words(query))
-    scored = [
-        (
-            sum(math.log(1 + len(documents) / counts[w]) for w in asked & words)
-            / len(words) ** 0.25,
-            t,
+    """The best matches first. A tool that shares no word with the request is never among them."""
+    entries = [(tool, _weights(tool)) for tool in tools]
+    counts = Counter(word for _, weights in entries for word, w in weights.items() if w >= 0.5)
+    asked = [_meanings(word) for word in dict.fromkeys(_words(query[:LONGEST_QUERY]))]
+    mentioned = {meaning for meanings in asked for meaning in meanings}
+
+    def rarity(word: str) -> float:
+        return math.log(1 + len(entries) / (counts[word] + 5))
+
+    def score(tool: Tool, weights: dict[str, float]) -> float:
+        if tool.name == query.strip():
+            return math.inf
+        matched = sum(
+            max(share * weights.get(word, 0) * rarity(word) for word, share in meanings.items())
+            for meanings in asked
         )
-        for t, words in documents
-    ]
-    return [t for score, t in sorted(scored, key=lambda pair: -pair[0])[:limit] if score]
+        # Of `issue_create_comment` and `issue_create_issue`, "create an issue" means the plainer.
+        unasked = sum(rarity(word) for word in set(_words(tool.name)) - mentioned)
+        return matched / (1 + unasked / 12) / (2 if "deprecated" in tool.name else 1)
+
+    scored = [(score(tool, weights), tool) for tool, weights in entries]
+    return [tool for found, tool in sorted(scored, key=lambda pair: -pair[0])[:limit] if found]
 
 
-def _words(text: str) -> list[str]:
-    return [re.sub(r"(ing|ed|es|s|e)$", "", word) for word in re.findall("[a-z]+", text.lower())]
+def _weights(tool: Tool) -> dict[str, float]:
+    """A word counts for most in the name, and for least in an argument."""
+    arguments = " ".join(
+        f"{name} {' '.join(map(str, kind.get('enum', ())))}"
+        for name, kind in tool.parameters.get("properties", {}).items()
+    )
+    fields = ((arguments, 0.4), (f"{tool.description} {tool.group}", 0.7), (tool.name, 1.0))
+    weights = {word: weight for text, weight in fields for word in _words(text)}
+    return {_plain().get(word, word): weight for word, weight in weights.items()} | weights
+
+
+def _meanings(word: str) -> dict[str, float]:
+    return dict.fromkeys(_synonyms().get(word, ()), 0.9) | {word: 1}
+
+
+@cache
+def _synonyms() -> dict[str, list[str]]:
+    meanings: dict[str, list[str]] = {}
+    for line in f"{_VERBS}{_NOUNS}".replace("\n ", " ").splitlines():
+        for word in _words(line):
+            meanings.setdefault(word, []).append(_words(line)[0])
+    return meanings
+
+
+@cache
+def _plain() -> dict[str, str]:
+    """Gitea's own names for one thing: it has `list` and `get`, `add` and `create`."""
+    pairs = "list:get download:get add:create post:create update:edit remove:delete"
+    return {_stem(a): _stem(b) for a, b in (pair.split(":") for pair in pairs.split())}
+
+
+@lru_cache(maxsize=4096)
+def _words(text: str) -> tuple[str, ...]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower()
+    words = re.findall(r"[^\W\d_]+", re.sub(r"['\u2019]s\b|(?<=pull)[ _]requests?", "", spaced))
+    return tuple(_stem(word) for word in words if word not in _FILLERS.split())
+
+
+def _stem(word: str) -> str:
+    stem = re.sub(r"(?<=\w\w)(ies|y|(?<![su])s|ses)$", "", word)
+    stem = re.sub(r"(?<=\w\w\w)(ing|ed|e)$", "", stem)
+    return {"repositor": "repo", "organization": "org"}.get(stem, stem)

@@ -1,9 +1,11 @@
 """The catalogue's groups as Python attributes, with working `dir()` and `help()`."""
 
-import inspect
+import keyword
 from collections.abc import Callable
+from inspect import Parameter, Signature
 from typing import Any
 
+from prefect_gitea.gitea.arguments import takes
 from prefect_gitea.gitea.catalogue import Action, in_group
 
 Run = Callable[[Action, dict[str, Any]], Any]
@@ -23,32 +25,24 @@ def child(group: str, name: str, run: Run) -> Any:
     if not in_group(path):
         raise AttributeError(f"There is no {path}. There are: {', '.join(children(group))}.")
     # help() documents an object's class, so each group gets one of its own.
-    members = {each: staticmethod(child(path, each, run)) for each in children(path)}
-    methods = {key: m.__func__ if not callable(m.__func__) else m for key, m in members.items()}
-    return type(name, (), methods | {"__doc__": f"The actions of {path}."})()
+    members = {each: child(path, each, run) for each in children(path)}
+    members |= {key: staticmethod(member) for key, member in members.items() if callable(member)}
+    return type(name, (), members | {"__doc__": f"The actions of {path}."})()
 
 
 def _method(action: Action, run: Run) -> Callable[..., Any]:
     def method(**arguments: Any) -> Any:
         return run(action, arguments)
 
-    properties = {k.replace("-", "_"): v for k, v in action.parameters["properties"].items()}
-    lines = [
-        f"{name}: {kind.get('description', kind['type'])}" for name, kind in properties.items()
-    ]
+    lines = [f"{action.description} ({action.name}, {action.tier})", ""]
+    parameters = []
+    for name, kind in action.parameters["properties"].items():
+        spelled = name.replace("-", "_") + "_" * keyword.iskeyword(name)
+        needed = name in action.parameters["required"] and name not in ("owner", "repo", "index")
+        default = Parameter.empty if needed else None
+        parameters.append(Parameter(spelled, Parameter.KEYWORD_ONLY, default=default))
+        lines.append(f"{spelled}: {takes(kind)}")
     method.__name__ = method.__qualname__ = action.verb
-    method.__doc__ = "\n".join([f"{action.description} ({action.name}, {action.tier})", "", *lines])
-    filled = ("owner", "repo", "index")
-    method.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [
-            inspect.Parameter(
-                name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=inspect.Parameter.empty
-                if name in action.parameters["required"] and name not in filled
-                else None,
-            )
-            for name in properties
-        ]
-    )
+    method.__doc__ = "\n".join(lines)
+    method.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     return method

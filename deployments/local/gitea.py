@@ -23,6 +23,7 @@ class LocalGitea:
     user: str
     password: str = field(repr=False)
     token: str = field(repr=False)
+    database: Path
 
     def add_user(self, name: str, scopes: Sequence[str] = BOT_SCOPES) -> str:
         """The token of a new ordinary user, who has the administrator's password."""
@@ -70,7 +71,7 @@ def local_gitea(
     with running(
         [*command, "web"], env=env, log=folder / "server.log", ready_url=f"{url}/api/healthz"
     ):
-        yield LocalGitea(url, user, password, token)
+        yield LocalGitea(url, user, password, token, folder / "gitea.db")
 
 
 def _defaults(folder: Path, url: str, port: int) -> Sections:
@@ -97,6 +98,7 @@ def _defaults(folder: Path, url: str, port: int) -> Sections:
         "cron.update_checker": {"ENABLED": "false"},
         "webhook": {"ALLOWED_HOST_LIST": "loopback"},
         "actions": {"ENABLED": "true"},
+        "indexer": {"ISSUE_INDEXER_TYPE": "db"},
         "log": {"LEVEL": "Warn"},
     }
 

@@ -25,6 +25,7 @@ _ARGUMENTS: tuple[tuple[str, str, Json], ...] = (
     (r"issue_list_issues", "milestones", {"description": "Names or ids, separated by commas"}),
     (r"issue_(list|search)_issues", "type", {"enum": ["issues", "pulls", "all"]}),
     (r"issue_(list|search)_issues", "type", {"default": "issues"}),
+    (r"notify_.*_thread", "id", {"type": "integer"}),
     (r"issue_.*_milestone", "id", {"type": ["integer", "string"]}),
     (r".*_edit_(issue|pull_request|milestone)", "state", {"enum": ["open", "closed"]}),
     (r".*_pull_review", "event", {"enum": ["COMMENT", "REQUEST_CHANGES", "APPROVED", "PENDING"]}),
