@@ -1,0 +1,140 @@
+"""How each agent is started, and what counts as its claim of success."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.evaluation.meter import Conditions
+from benchmarks.evaluation.task import Task
+
+PATIENCE_SECONDS = 6 * 3600  # The limits are in calls and tokens, so a slow machine costs nobody.
+
+
+@dataclass(frozen=True)
+class Attempt:
+    task: Task
+    conditions: Conditions
+    base_url: str
+    repository: Path
+    home: Path
+    logs: Path
+
+    @property
+    def stdout(self) -> Path:
+        return self.logs / "stdout.txt"
+
+
+Launch = tuple[list[str], dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Agent:
+    launch: Callable[[Attempt], Launch]
+    claims_success: Callable[[Attempt], bool]
+
+
+def _gitea_agent(attempt: Attempt) -> Launch:
+    task = attempt.task
+    arguments = ["run", task.prompt, "-d", str(attempt.repository), "--verify", task.check]
+    return [*arguments, "--ci", "--no-cache"], {
+        **{key: value for key, value in os.environ.items() if key.startswith("PREFECT_")},
+        "OPENAI_BASE_URL": attempt.base_url,
+        "OPENAI_MODEL": attempt.conditions.model,
+        "GITEA_AGENT_CONTEXT_TOKENS": str(attempt.conditions.context_tokens),
+        "GITEA_AGENT_HOME": str(attempt.home / "gitea-agent"),
+    }
+
+
+def _gitea_agent_claims(attempt: Attempt) -> bool:
+    return json.loads(attempt.stdout.read_bytes() or "{}").get("success") is True
+
+
+def _litellm(attempt: Attempt) -> dict[str, str]:
+    return {
+        "OPENAI_API_BASE": attempt.base_url,
+        "OPENAI_API_KEY": "unused",
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    }
+
+
+def _aider(attempt: Attempt) -> Launch:
+    task, conditions = attempt.task, attempt.conditions
+    model = f"openai/{conditions.model}"
+    metadata = attempt.home / "metadata.json"  # Without it, Aider downloads a list of models.
+    sizes = {
+        "max_input_tokens": conditions.context_tokens,
+        "max_output_tokens": conditions.reply_tokens,
+    }
+    metadata.write_text(
+        json.dumps({model: {"litellm_provider": "openai", "mode": "chat", **sizes}})
+    )
+    named = [path for path in task.files if path in task.goal]
+    return [
+        *named,
+        f"--message={task.prompt}",
+        f"--model={model}",
+        f"--model-metadata-file={metadata}",
+        "--edit-format=whole",
+        f"--test-cmd={task.check}",
+        "--auto-test",
+        f"--map-tokens={0 if named else 1024}",
+        f"--timeout={PATIENCE_SECONDS}",
+        # Summaries and commit messages would spend model calls on something other than the task.
+        f"--max-chat-history-tokens={conditions.context_tokens}",
+        "--no-auto-commits",
+        "--yes-always",
+        "--no-analytics",
+        "--no-check-update",
+        "--no-show-release-notes",
+        "--no-show-model-warnings",
+        "--no-detect-urls",
+        "--no-suggest-shell-commands",
+        "--no-pretty",
+        "--no-fancy-input",
+    ], _litellm(attempt) | {"BROWSER": "true"}
+
+
+def _aider_claims(attempt: Attempt) -> bool:
+    """Aider gives no verdict. It goes on after an edit only if the linter or the tests fail."""
+    _, edited, rest = attempt.stdout.read_text(errors="replace").rpartition("Applied edit to ")
+    went_on = ("Tokens: ", "reflections allowed", "litellm.", "token limit")
+    return bool(edited) and not any(sign in rest for sign in went_on)
+
+
+def _mini(attempt: Attempt) -> Launch:
+    # It runs whatever the model writes, unasked, so that gets no network and no other process.
+    sandbox = "--ro-bind / / --tmpfs /tmp --dev /dev --proc /proc --unshare-all --die-with-parent"
+    config = attempt.home / "config.yaml"
+    settings = {
+        "model": {"model_kwargs": {"timeout": PATIENCE_SECONDS}},
+        "environment": {"cwd": str(attempt.repository), "wrapper_args": sandbox.split()},
+    }
+    config.write_text(json.dumps(settings))
+    return [
+        f"--task={attempt.task.prompt}",
+        f"--model=openai/{attempt.conditions.model}",
+        "--config=mini_textbased.yaml",
+        f"--config={config}",
+        "--model-class=litellm_textbased",
+        "--agent-class=default",
+        "--environment-class=bubblewrap",
+        f"--output={attempt.logs / 'trajectory.json'}",
+    ], _litellm(attempt) | {
+        "MSWEA_CONFIGURED": "true",
+        "MSWEA_COST_TRACKING": "ignore_errors",
+        "MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT": "1",
+    }
+
+
+def _mini_claims(attempt: Attempt) -> bool:
+    trajectory = json.loads((attempt.logs / "trajectory.json").read_bytes())
+    return bool(trajectory["info"]["exit_status"] == "Submitted")
+
+
+AGENTS = {
+    "gitea-agent": Agent(_gitea_agent, _gitea_agent_claims),
+    "aider": Agent(_aider, _aider_claims),
+    "mini-swe-agent": Agent(_mini, _mini_claims),
+}

@@ -1,0 +1,94 @@
+"""The file of results, one line for each agent and task, and the table made from it."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from benchmarks.evaluation.meter import Conditions
+from prefect_gitea.errors import UsageError, explain
+
+COLUMNS = (
+    "tasks",
+    "agent",
+    "solved",
+    "falsely claimed",
+    "claimed, visible check fails",
+    "stopped by a limit",
+    "calls",
+    "tokens",
+    "tokens per solved task",
+    "minutes",
+)
+
+
+class Result(BaseModel, frozen=True):
+    version: Literal[1] = 1
+    agent: str
+    task: str
+    suite: str
+    conditions: Conditions
+    claimed: bool
+    visible: bool
+    hidden: bool
+    limited: bool
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    seconds: float
+
+    @property
+    def solved(self) -> bool:
+        return self.visible and self.hidden
+
+
+def read(folder: Path) -> list[Result]:
+    path = folder / "results.jsonl"
+    results = []
+    for number, line in enumerate(path.read_bytes().splitlines() if path.exists() else [], 1):
+        try:
+            results += [Result.model_validate_json(line)] if line.strip() else []
+        except ValidationError as error:
+            raise UsageError(f"{path}, line {number}: {explain(error)}") from None
+    return results
+
+
+def append(folder: Path, result: Result) -> None:
+    with (folder / "results.jsonl").open("a", encoding="utf-8") as file:
+        file.write(result.model_dump_json() + "\n")
+
+
+def table(results: Sequence[Result]) -> str:
+    if not results:
+        raise UsageError("There are no results yet.")
+    if len({result.conditions for result in results}) > 1:
+        raise UsageError("These results differ in model or limits, so they cannot be compared.")
+    if len({(result.agent, result.task) for result in results}) < len(results):
+        raise UsageError(
+            "These results hold an agent's task twice. Name one folder for each agent."
+        )
+    suites = {r.suite: [s for s in results if s.suite == r.suite] for r in results}
+    if len(suites) > 1:
+        suites["all"] = list(results)
+    rows: list[Sequence[object]] = [COLUMNS, ["---"] * len(COLUMNS)]
+    for suite, members in suites.items():
+        for agent, own in groupby(sorted(members, key=lambda r: r.agent), key=lambda r: r.agent):
+            rows.append([suite, agent, *_figures(list(own))])
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
+
+
+def _figures(results: Sequence[Result]) -> list[object]:
+    solved = sum(r.solved for r in results)
+    tokens = sum(r.input_tokens + r.output_tokens for r in results)
+    return [
+        f"{solved} of {len(results)}",
+        sum(r.claimed and not r.solved for r in results),
+        sum(r.claimed and not r.visible for r in results),
+        sum(r.limited for r in results),
+        sum(r.calls for r in results),
+        f"{tokens:,}",
+        f"{round(tokens / solved):,}" if solved else "none solved",
+        f"{sum(r.seconds for r in results) / 60:.1f}",
+    ]
