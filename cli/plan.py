@@ -9,7 +9,7 @@ from prefect_gitea.settings import Settings
 
 
 def main(args: argparse.Namespace, settings: Settings) -> Result:
-    result = plan(**parameters(args, settings))
+    result: Result = plan(**parameters(args, settings))
     if not settings.ci:
         print(result.text)
     return result

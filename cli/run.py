@@ -21,7 +21,7 @@ def main(args: argparse.Namespace, settings: Settings) -> Result:
     while True:
         interactions += 1
         try:
-            result = solve(**job)
+            result: Result = solve(**job)
         except RunError as error:
             if error.exit_status != 1:
                 raise
@@ -51,7 +51,7 @@ def parameters(args: argparse.Namespace, settings: Settings) -> dict[str, Any]:
 
 
 def summary(result: Result, interactions: int = 1) -> str:
-    statuses = [node.status for node in result.nodes]
+    statuses: list[str] = [node.status for node in result.nodes]
     completed, failed, skipped = map(statuses.count, ("completed", "failed", "skipped"))
     cached = sum(node.cached for node in result.nodes)
     rows = {

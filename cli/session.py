@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from prefect_gitea.cli.arguments import Command
 from prefect_gitea.cli.terminal import Terminal
@@ -66,7 +67,7 @@ def _temporary_server(log: Path) -> Iterator[None]:
 
     login = f"admin:{secrets.token_urlsafe(16)}"
     with reaper() as guard, ExitStack() as stack:
-        private = {
+        private: dict[Any, object] = {
             prefect.PREFECT_API_AUTH_STRING: login,
             prefect.PREFECT_SERVER_API_AUTH_STRING: login,
             prefect.PREFECT_SERVER_ANALYTICS_ENABLED: False,

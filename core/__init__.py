@@ -27,6 +27,9 @@ _EXPORTS = {
     "Usage": "llm.messages",
     "prompt": "flows.prompt",
     "Options": "settings",
+    "Result": "result",
+    "RunError": "result",
+    "solve": "flows.solve",
     "Plan": "plan.graph",
     "Tier": "safety.policy",
 }

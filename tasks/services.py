@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
+from uuid import UUID
 
 import httpx
 from prefect import get_client, get_run_logger
@@ -153,7 +154,7 @@ def _stop_on_cancel(services: Services) -> Iterator[None]:
     def watch() -> None:
         while not ended.wait(POLL_SECONDS):
             with suppress(httpx.HTTPError, RuntimeError):
-                state = client.read_flow_run(services.flow_run_id).state
+                state = client.read_flow_run(UUID(services.flow_run_id)).state
                 if state and (state.is_cancelling() or state.is_cancelled()):
                     services.stop.set()
 

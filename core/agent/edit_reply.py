@@ -1,0 +1,188 @@
+"""Reading the files out of a model's reply: whole files, or SEARCH/REPLACE blocks."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from prefect_gitea.errors import EditError
+from prefect_gitea.workspace.edits import refuse_elision, replace_once
+
+_FENCE = re.compile(r"( {0,8})(`{3,}|~{3,})([^`]*)")
+_SEARCH = re.compile(r"<{5,9} ?SEARCH>?\s*")
+_DIVIDER = re.compile(r"={7}\s*")
+_REPLACE = re.compile(r">{5,9} ?REPLACE\s*")
+_DECORATION = re.compile(r"^(?:[#*`\s]|//|- |\d+\. |(?i:file ?(?:name)?|path):)*(?:\./)?")
+_BARE_PATH = re.compile(r"[^\s:`*'\"]*(?:\.\w*[A-Za-z]\w*|/[\w-]+)|Makefile|Dockerfile|LICENSE")
+_SPACED_PATH = re.compile(r"\S+/[^:`*'\"]*\.\w{1,8}")
+_PROSE = (".md", ".mdx", ".markdown", ".rst", ".txt")
+_SHELL = ("bash", "sh", "shell", "console")
+
+
+@dataclass(frozen=True)
+class Block:
+    path: str | None
+    text: str
+    search: str | None = None
+    """None when `text` is the whole file."""
+    language: str = ""
+
+
+def edited_files(
+    reply: str,
+    expected: Sequence[str],
+    existing: Collection[str],
+    read: Callable[[str], str | None],
+) -> dict[str, tuple[str, bool]]:
+    """Each file's new text, and whether it came whole. `read` gives None for a new file."""
+    blocks = _Reader(reply, expected, existing, read).blocks()
+    named = [block for block in blocks if block.path]
+    if len(expected) == 1 and expected[0] not in {block.path for block in named}:
+        named += _meant_for(expected[0], [b for b in blocks if not b.path], read(expected[0]))
+    elif any(block.search is not None and not block.path for block in blocks):
+        raise EditError("A SEARCH/REPLACE block has no path on the line before it.")
+    if not named:
+        raise EditError(
+            "The reply holds no file. Give each path on a line, then its code in a fence."
+        )
+    files: dict[str, tuple[str, bool]] = {}
+    for block in named:
+        assert block.path
+        before = files[block.path][0] if block.path in files else read(block.path)
+        files[block.path] = _applied(block, before or ""), block.search is None
+        refuse_elision(block.path, before or "", files[block.path][0])
+    return files
+
+
+def _applied(block: Block, before: str) -> str:
+    if block.search is None:
+        unended = before and not before.endswith("\n")
+        return block.text.removesuffix("\n") if unended else block.text
+    if not block.search.strip():
+        return before + ("\n" if before and not before.endswith("\n") else "") + block.text
+    try:
+        return replace_once(before, block.search, block.text)
+    except EditError as error:
+        raise EditError(f"{block.path}: {error}") from None
+
+
+def _meant_for(path: str, blocks: list[Block], before: str | None) -> list[Block]:
+    """Around the file, a model may quote the old code, or show a test or a command to run."""
+    if pairs := [Block(path, b.text, b.search) for b in blocks if b.search is not None]:
+        return pairs
+    known = set((before or "").split("\n")) - {""}
+
+    def likeness(block: Block) -> tuple[bool, bool, int, int]:
+        lines = set(block.text.split("\n")) - {""}
+        is_code = block.language not in _SHELL or path.endswith("sh")
+        return is_code, not lines <= known, len(lines & known), len(block.text)
+
+    return [Block(path, max(blocks, key=likeness).text)] if blocks else []
+
+
+class _Reader:
+    def __init__(
+        self,
+        reply: str,
+        expected: Sequence[str],
+        existing: Collection[str],
+        read: Callable[[str], str | None],
+    ) -> None:
+        self._lines = reply.replace("\r\n", "\n").split("\n")
+        self._expected = expected
+        self._existing = existing
+        self._read = read
+
+    def blocks(self) -> list[Block]:
+        found: list[Block] = []
+        at = 0
+        while at < len(self._lines):
+            fence = _FENCE.fullmatch(self._lines[at])
+            if fence or _SEARCH.fullmatch(self._lines[at]):
+                path = self._heading(at) or (fence and self._path_in(fence[3].split("=")[-1]))
+                inner = at + 1 if fence else at
+                if inner + 1 < len(self._lines) and _SEARCH.fullmatch(self._lines[inner + 1]):
+                    path, inner = self._path_in(self._lines[inner]) or path, inner + 1
+                if inner < len(self._lines) and _SEARCH.fullmatch(self._lines[inner]):
+                    continued = found[-1].path if found and found[-1].search is not None else None
+                    at = self._pairs(inner, path or continued, bool(fence), found)
+                elif fence:
+                    at = self._whole(at, fence, path, found)
+            at += 1
+        return found
+
+    def _pairs(self, at: int, path: str | None, fenced: bool, found: list[Block]) -> int:
+        while True:
+            end = self._next(_REPLACE, at)
+            dividers = [i for i in range(at, end) if _DIVIDER.fullmatch(self._lines[i])]
+            if end == len(self._lines) or not dividers:
+                raise EditError("A SEARCH block lacks its ======= or its >>>>>>> REPLACE line.")
+            # The text may hold such a line itself, as a merge conflict does.
+            text = (self._read(path) or "") if path and dividers[1:] else ""
+            fitting = (i for i in reversed(dividers) if self._text(at + 1, i) in text)
+            divider = next(fitting, dividers[0])
+            found.append(Block(path, self._text(divider + 1, end), self._text(at + 1, divider)))
+            at = self._next(_SEARCH, end)
+            if not fenced or at > (closing := self._next(_FENCE, end)) or at == len(self._lines):
+                return closing if fenced else end
+            path = self._heading(at) or path
+
+    def _whole(self, at: int, fence: re.Match[str], path: str | None, found: list[Block]) -> int:
+        margin, mark, info = fence.groups()
+        target = path or (self._expected[0] if len(self._expected) == 1 else None)
+        rivals = (
+            (i, other[3].strip())
+            for i in range(at + 1, len(self._lines))
+            if (other := _FENCE.fullmatch(self._lines[i]))
+            and other[1] == margin
+            and other[2].startswith(mark)
+        )
+        depth, following = 0, next(rivals, None)
+        while following:
+            (end, language), following = following, next(rivals, None)
+            if language or (not depth and self._opens_inner(target, following)):
+                depth += 1
+            elif depth:
+                depth -= 1
+            else:
+                lines = [line.removeprefix(margin) for line in self._lines[at + 1 : end]]
+                if not path and lines and self._path_in(lines[0]) in self._expected:
+                    path = self._path_in(lines[0])
+                    known = path and (self._read(path) or "").startswith(lines[0])
+                    lines = lines if known else lines[1:]
+                text = "".join(f"{line}\n" for line in lines)
+                found.append(Block(path, text, language=info.strip().lower()))
+                return end
+        raise EditError("A code fence is never closed. Use ```` around a file that holds ```.")
+
+    def _opens_inner(self, path: str | None, following: tuple[int, str] | None) -> bool:
+        """A bare fence closes the file, unless the file may hold fences and another one follows."""
+        if not path or not following or following[1] or self._heading(following[0], sure=True):
+            return False
+        return path.lower().endswith(_PROSE) or "\n```" in (self._read(path) or "")
+
+    def _heading(self, at: int, sure: bool = False) -> str | None:
+        """The path on the last line with text before line `at`. A sentence is not one."""
+        line = next(
+            (text for text in reversed(self._lines[max(0, at - 3) : at]) if text.strip()), ""
+        )
+        path = self._path_in(line)
+        if sure:
+            return path if path in self._expected or path in self._existing else None
+        words = set(re.split(r"[\s`*'\":,]+|\.(?:\s|$)", line))
+        mentioned = [name for name in self._expected if name in words or f"`{name}`" in line]
+        return path or (mentioned[0] if len(mentioned) == 1 < len(self._expected) else None)
+
+    def _path_in(self, line: str) -> str | None:
+        name = _DECORATION.sub("", line[:500]).rstrip("*`: \t").strip("\"'")
+        if name in self._expected or name in self._existing:
+            return name
+        if len(same := [path for path in self._expected if path.endswith(f"/{name}")]) == 1:
+            return same[0]
+        return name if _BARE_PATH.fullmatch(name) or _SPACED_PATH.fullmatch(name) else None
+
+    def _next(self, pattern: re.Pattern[str], start: int) -> int:
+        ahead = range(start + 1, len(self._lines))
+        return next((i for i in ahead if pattern.fullmatch(self._lines[i])), len(self._lines))
+
+    def _text(self, start: int, end: int) -> str:
+        return "".join(f"{line}\n" for line in self._lines[start:end])

@@ -1,0 +1,166 @@
+"""Asking the model for an edit, and checking it before anything is written."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from prefect_gitea.agent.brief import Brief, Failure
+from prefect_gitea.agent.edit_reply import edited_files
+from prefect_gitea.agent.prompts import render
+from prefect_gitea.agent.survey import Page, Survey, clipped, is_small, prompt_tokens
+from prefect_gitea.codemap.failure import gist
+from prefect_gitea.codemap.mentions import is_test
+from prefect_gitea.codemap.syntax import syntax_error
+from prefect_gitea.errors import EditError
+from prefect_gitea.llm.messages import Message, Model, Reply, Request, estimate_tokens
+from prefect_gitea.plan.graph import EditNode
+from prefect_gitea.safety.screen import Screen
+from prefect_gitea.workspace.paths import covers, writable
+from prefect_gitea.workspace.text import lines_of, read_text, write_text
+from prefect_gitea.workspace.workspace import Workspace
+
+LONG_FILE_TOKENS = 700
+MOST_GUESSED = 5
+
+
+@dataclass(frozen=True)
+class Edit:
+    before: dict[str, str | None]
+    after: dict[str, str]
+
+    def diff(self) -> str:
+        return "".join(
+            line if line.endswith("\n") else f"{line}\n"
+            for path, text in self.after.items()
+            for line in difflib.unified_diff(
+                lines_of(self.before[path] or ""), lines_of(text), path, path, n=1
+            )
+        )
+
+
+class Editor:
+    """One attempt of one edit node. It sees the files as they are when it is made."""
+
+    def __init__(
+        self, node: EditNode, brief: Brief, workspace: Workspace, survey: Survey, screen: Screen
+    ) -> None:
+        self._node = node
+        self._brief = brief
+        self._workspace = workspace
+        self._survey = survey
+        self._screen = screen
+        self._root = workspace.root
+        self._declared = [
+            p for p in node.files or () if not p.endswith("/") and not self._is_dir(p)
+        ]
+        self._targets = self._declared + self._guess_targets()
+        self.seen = {path: survey.text(path) for path in self._targets}
+        self._in_part: set[str] = set()
+
+    def request(self, model: Model, failures: Sequence[Failure], stuck: bool) -> Request:
+        tokens, brief = prompt_tokens(model), self._brief
+        told = {
+            "conventions": self._survey.conventions(tokens // 10),
+            "goal": clipped(brief.goal, tokens // 5),
+            "instruction": clipped(self._node.instruction, tokens // 5),
+            "evidence": "" if failures else gist(brief.evidence, tokens // 10),
+            "earlier": [replace(e, output=clipped(e.output, tokens // 40)) for e in brief.earlier][
+                :8
+            ],
+            "failures": [failure.within(tokens // 16) for failure in failures[-3:]],
+        }
+        tokens -= estimate_tokens(str(told))
+        about = "\n".join([self._node.instruction, brief.goal, brief.evidence])
+        targets = Page(self._survey, about, tokens * 4 // 5)
+        for place, path in enumerate(sorted(self._targets, key=lambda p: len(self.seen[p] or ""))):
+            targets.add([path], targets.tokens // (len(self._targets) - place))
+        self._in_part = {*targets.left_out, *(f.path for f in targets.files if not f.whole)}
+        references = Page(self._survey, about, min(tokens // 5 + targets.tokens, tokens // 3))
+        references.add(self._references(), tokens // 6)
+        long = any(estimate_tokens(file.text) > LONG_FILE_TOKENS for file in targets.files)
+        rules = render("edit_rules", in_place=long or bool(self._in_part) or not is_small(model))
+        asked = render(
+            "edit",
+            **told,
+            references=references,
+            targets=targets,
+            failure=brief.failure,
+            scope=self._node.files,
+            stuck=stuck,
+        )
+        return Request([Message(role="system", content=rules), Message(role="user", content=asked)])
+
+    def read(self, reply: Reply) -> Edit:
+        """The reply's edit if all of it can be applied; otherwise an error for the model."""
+        if reply.truncated:
+            raise EditError("The reply was cut off at the token limit. Use SEARCH/REPLACE blocks.")
+        expected = self._declared or (self._targets if len(self._targets) == 1 else [])
+        files = edited_files(reply.text, expected, set(self._survey.paths()), self._original)
+        edit = Edit({}, {})
+        for path, (after, whole) in files.items():
+            before = self._original(path)
+            if after == before:
+                continue
+            real = self._writable(path)
+            if whole and before and (path in self._in_part or path not in self._targets):
+                self._refuse_blind_rewrite(path, before, after)
+            if (leftover := self._screen.leftover(after)) and leftover not in (before or ""):
+                raise EditError(f"{path}: {leftover} cannot be restored. Leave its line alone.")
+            if fault := syntax_error(path, before, after):
+                raise EditError(f"The edit does not parse: {fault}")
+            edit.before[real], edit.after[real] = before, after
+        return edit
+
+    def is_current(self, edit: Edit) -> bool:
+        return all(self._survey.text(path) == text for path, text in edit.before.items())
+
+    def write(self, edit: Edit) -> None:
+        for path, text in edit.after.items():
+            write_text(writable(self._root, path, self._workspace.config.protected), text)
+
+    def _original(self, path: str) -> str | None:
+        if path not in self.seen:
+            self.seen[path] = self._survey.text(path)
+        return self.seen[path]
+
+    def _writable(self, path: str) -> str:
+        file = writable(self._root, path, self._workspace.config.protected)
+        real = file.relative_to(self._root).as_posix()
+        if path not in self._declared and not covers(self._node.files, real):
+            allowed = ", ".join(self._node.files or ["nothing"])
+            raise EditError(f"This step may not write {path}; it may write {allowed}.")
+        if file.exists():
+            read_text(file)  # says why a file is not text
+        return real
+
+    def _refuse_blind_rewrite(self, path: str, before: str, after: str) -> None:
+        """A whole file in place of one that was not shown whole would lose the rest."""
+        if path in self._in_part or (len(before) > 3 * LONG_FILE_TOKENS > len(after)):
+            raise EditError(f"You have not seen all of {path}. Use SEARCH/REPLACE blocks for it.")
+
+    def _guess_targets(self) -> list[str]:
+        """Where the node names folders or nothing, the files there that its words point to."""
+        scope = self._node.files
+        if scope is not None and len(self._declared) == len(scope):
+            return []
+        about, evidence = self._node.instruction, self._brief.evidence
+
+        def in_scope(paths: list[str]) -> list[str]:
+            return [p for p in paths if covers(scope, p) and p not in self._declared]
+
+        return (
+            in_scope(self._survey.named(about))
+            or in_scope(self._survey.suspects(self._brief.goal, evidence))
+            or in_scope(self._survey.ranked(f"{about}\n{self._brief.goal}", evidence))
+        )[:MOST_GUESSED]
+
+    def _references(self) -> list[str]:
+        changed = [path for step in self._brief.earlier for path in step.paths]
+        failing = filter(is_test, self._survey.named(self._brief.evidence))
+        tests = [test for test in failing if set(self._survey.imports(test)) & set(self._targets)]
+        imported = [path for target in self._declared for path in self._survey.imports(target)]
+        wanted = [*changed, *self._survey.named(self._node.instruction), *tests, *imported]
+        return [path for path in wanted if path not in self._targets][:20]
+
+    def _is_dir(self, path: str) -> bool:
+        return (self._root / path).is_dir()

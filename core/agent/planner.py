@@ -1,0 +1,156 @@
+"""Asking the model for a plan, and making one ourselves when it cannot."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from prefect_gitea.agent.brief import Brief
+from prefect_gitea.agent.loop import converse
+from prefect_gitea.agent.plan_reply import Answer, read_reply
+from prefect_gitea.agent.prompts import render
+from prefect_gitea.agent.site import Site
+from prefect_gitea.agent.survey import Page, clipped, is_small, prompt_tokens
+from prefect_gitea.codemap.failure import gist
+from prefect_gitea.codemap.mentions import is_test
+from prefect_gitea.errors import AgentError, ArgumentError, DeniedError, PlanError
+from prefect_gitea.llm.messages import Message, Model, estimate_tokens
+from prefect_gitea.plan.graph import EditNode, Node, Plan, describe
+from prefect_gitea.workspace.checkout import first_free
+from prefect_gitea.workspace.workspace import is_manifest
+
+TRIES = 3
+MOST_CHOICES = 8
+_NEW_PATH = re.compile(r"(?<![\w/.-])(?:[\w-]+/)*[\w-]+\.(?:py|[jt]sx?|mjs|go|rs|java|[ch]|md)\b")
+
+
+class NoPlanError(AgentError):
+    pass
+
+
+@dataclass(frozen=True)
+class Planner:
+    model: Model
+    site: Site
+    check: str | None
+    """The command that will judge the result, if one is known."""
+    has_actions: bool
+    admit: Callable[[Plan | Answer], None]
+    """Raises for a plan that is well formed and still cannot run."""
+
+    def plan(self, brief: Brief, finished: Sequence[Node] | None = None) -> Plan | Answer:
+        """A first plan, or with `finished` one for what is left."""
+        small, done = is_small(self.model), finished or ()
+        suspects = self.site.survey.suspects(brief.goal, brief.evidence)
+        ranked = self.site.survey.ranked(brief.goal, brief.evidence)
+        messages = self._opening(brief, finished, suspects, ranked)
+        tools = self.site.tools()
+        choices = _choices(brief, suspects, ranked) if small and brief.failure else []
+        for _ in range(TRIES):
+            talk = converse(
+                self.model,
+                messages,
+                tools,
+                self.site.policy,
+                max_steps=self.site.settings.max_steps,
+                schema=_schema(choices) if choices else None,
+                offered=lambda: () if small else tools,
+                stop=self.site.stop,
+            )
+            self.site.report_refusals(talk)
+            try:
+                if talk.truncated:
+                    raise PlanError("The reply was cut off at the token limit. Plan fewer nodes.")
+                reply = read_reply(talk.text, done)
+                if isinstance(reply, Plan):
+                    reply = self._passable(reply, brief, len(done))
+                self.admit(reply)
+                return reply
+            except (PlanError, ArgumentError, DeniedError) as error:
+                fault = str(error)
+            correction = Message(role="user", content=f"{fault} Reply with a corrected plan.")
+            messages = [*talk.messages, correction]
+        if not suspects:
+            raise NoPlanError(f"The model gave no valid plan in {TRIES} tries. {fault}")
+        name = first_free("fix", {node.id for node in done}.__contains__)
+        files = tuple(suspects[:MOST_CHOICES])
+        node = EditNode(id=name, instruction="Reach the goal.", files=files, validation=self.check)
+        self.admit(fallback := Plan(nodes=(*done, node)))
+        return fallback
+
+    def _opening(
+        self, brief: Brief, finished: Sequence[Node] | None, suspects: list[str], ranked: list[str]
+    ) -> list[Message]:
+        tokens, small = prompt_tokens(self.model), is_small(self.model)
+        goal, evidence = clipped(brief.goal, tokens // 4), gist(brief.evidence, tokens // 10)
+        conventions = self.site.survey.conventions(tokens // 10)
+        rules = render(
+            "plan_rules",
+            small=small,
+            failing=bool(brief.failure),
+            check=self.check,
+            actions=self.has_actions,
+        )
+        tokens -= estimate_tokens(rules + goal + evidence + conventions)
+        about = f"{goal}\n{evidence}"
+        page = Page(self.site.survey, about, tokens * 3 // 4)
+        page.add([*self.site.survey.named(brief.goal), *suspects], tokens // 3)
+        top_level = [path for path in ranked if "/" not in path]
+        page.add((p for p in top_level if PurePosixPath(p).stem.lower() == "readme"), tokens // 12)
+        page.add(filter(is_manifest, top_level), tokens // 20)
+        if not (small and suspects):
+            page.add([*self.site.survey.named(brief.evidence), *ranked[:3]], tokens // 8)
+        shown = {file.path for file in page.files}
+        others = [path for path in ranked if path not in shown]
+        request = render(
+            "plan",
+            conventions=conventions,
+            outline=self.site.survey.outline(others, min(tokens // 8, 4000), about),
+            page=page,
+            protected=() if small else self.site.workspace.config.protected,
+            done=[f"{node.id}: {clipped(describe(node), 60)}" for node in (finished or ())[-40:]],
+            failure=brief.failure,
+            evidence=evidence,
+            check=self.check,
+            goal=goal,
+            replanning=finished is not None,
+        )
+        return [Message(role="system", content=rules), Message(role="user", content=request)]
+
+    def _passable(self, plan: Plan, brief: Brief, inherited: int) -> Plan:
+        """A check that fails now needs all the edits, so no single one can be held to it."""
+        fresh = plan.nodes[inherited:]
+        if not brief.failure or len(fresh) < 2:
+            return plan
+        awaited = {parent for node in fresh for parent in node.depends_on}
+        last = [node.id for node in fresh if node.id not in awaited]
+        nodes = [
+            node.model_copy(update={"validation": None})
+            if node.validation == self.check and last != [node.id]
+            else node
+            for node in fresh
+        ]
+        return plan.model_copy(update={"nodes": (*plan.nodes[:inherited], *nodes)})
+
+
+def _choices(brief: Brief, suspects: list[str], ranked: list[str]) -> list[str]:
+    """The files that a small model may pick from. No test is among them."""
+    names = {PurePosixPath(path).name for path in ranked}
+    new = [path for path in _NEW_PATH.findall(brief.goal) if PurePosixPath(path).name not in names]
+    likely = suspects or [path for path in ranked[:MOST_CHOICES] if not is_test(path)]
+    return list(dict.fromkeys([*likely[:MOST_CHOICES], *new[:MOST_CHOICES]]))
+
+
+def _schema(choices: list[str]) -> dict[str, Any]:
+    def record(**fields: Any) -> dict[str, Any]:
+        closed = {"required": list(fields), "additionalProperties": False}
+        return {"type": "object", "properties": fields, **closed}
+
+    def array(items: dict[str, Any], most: int) -> dict[str, Any]:
+        return {"type": "array", "items": items, "minItems": 1, "maxItems": most}
+
+    text = {"type": "string"}
+    files = array({"enum": choices}, 1)
+    node = record(id=text, kind={"enum": ["edit"]}, files=files, instruction=text)
+    return record(title=text, nodes=array(node, len(choices)))

@@ -1,0 +1,34 @@
+"""A branch has one open pull request: it is found before it is made."""
+
+from typing import Any
+
+from prefect_gitea.errors import GiteaError
+from prefect_gitea.gitea.client import Gitea
+
+
+def find_open(repo: Gitea, base: str, head: str) -> Any:
+    # The lookup by base and head may answer with a closed one, though an open one exists.
+    return next(
+        (
+            pull
+            for pull in repo.each("repo_list_pull_requests", state="open", base_branch=base)
+            if pull["head"]["ref"] == head and not is_from_fork(pull)
+        ),
+        None,
+    )
+
+
+def is_from_fork(pull: Any) -> bool:
+    return bool(pull["head"]["repo_id"] != pull["base"]["repo_id"])
+
+
+def open_or_update(repo: Gitea, base: str, head: str, title: str, body: str) -> int:
+    """The pull request's number."""
+    try:
+        made = repo.call("repo_create_pull_request", base=base, head=head, title=title, body=body)
+    except GiteaError as error:
+        # Gitea refuses a second one with 409. With no status, the request may have arrived.
+        if error.status not in (409, None) or not (made := find_open(repo, base, head)):
+            raise
+        repo.call("repo_edit_pull_request", index=made["number"], body=body)
+    return int(made["number"])

@@ -1,0 +1,174 @@
+"""Several attempts in one workspace at once, each of which is kept whole or rolled back whole.
+
+An attempt owns the changes inside its scope. A change inside nobody's scope is a stray: it stays
+until the last attempt has left, so that whoever made it sees it, and is then removed.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from prefect_gitea.workspace.patch import Change, Patch, version_of
+from prefect_gitea.workspace.paths import covers
+from prefect_gitea.workspace.snapshot import Snapshot
+
+CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+
+
+@dataclass(eq=False)
+class Attempt:
+    scope: Sequence[str] | None
+    crowded: bool = False
+    """Another attempt was in the workspace at some time during this one."""
+    suspect: bool = False
+    """Something was written out of scope, perhaps by this attempt."""
+    patch: Patch = ()
+    folders: list[str] = field(default_factory=list)
+    clean: bool = False
+    """Nothing has run since the workspace was seen to hold no change but `patch`."""
+
+
+class Attempts:
+    def __init__(self, snapshot: Snapshot, state: Path, shared_with_user: bool) -> None:
+        self.snapshot = snapshot
+        self.foreign: set[str] = set()
+        """Files that hold the user's uncommitted work."""
+        self._root = snapshot.root
+        self._state = state
+        self._shared_with_user = shared_with_user
+        self._turn = threading.Condition()
+        self._active: list[Attempt] = []
+        self._waiting_to_be_alone = 0
+
+    @contextmanager
+    def open(self, scope: Sequence[str] | None) -> Iterator[Attempt]:
+        """An attempt with no scope runs alone. Whatever is not kept is rolled back at the end."""
+        attempt = Attempt(scope)
+        self._enter(attempt)
+        try:
+            yield attempt
+        finally:
+            self._leave(attempt)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Around our own writes, so that `roll_back_crash` knows them for ours."""
+        stamp = self._state / "last-write"
+        stamp.touch()
+        os.utime(stamp, (soon := time.time() + 1, soon))
+        try:
+            yield
+        finally:
+            self.wrote()
+
+    def wrote(self) -> None:
+        (self._state / "last-write").touch()
+
+    def collect(self, attempt: Attempt) -> None:
+        """Take the attempt's patch from the workspace."""
+        with self._turn:
+            changed = self.snapshot.changed()
+            files = [p for p in changed if not p.endswith("/") and not _is_cache(p)]
+            others = [other for other in self._active if other is not attempt]
+            attempt.suspect |= any(map(self._overwritten, others))
+            if any(not self._owned(path, self._active) for path in files):
+                attempt.suspect = True
+                if not attempt.crowded and len(self._active) == 1:
+                    attempt.scope, attempt.suspect = None, False
+            own = [path for path in files if covers(attempt.scope, path)]
+            attempt.patch = tuple(
+                change
+                for path in own
+                if (change := Change.capture(self._root, path, self.snapshot.version(path))).after
+                != change.before
+            )
+            attempt.folders = [
+                path
+                for path in changed
+                if path.endswith("/") and not _is_cache(path) and self._holds(attempt, path)
+            ]
+            attempt.clean = not attempt.crowded and len(own) + len(attempt.folders) == len(changed)
+
+    def keep(self, attempt: Attempt, record: Callable[[], None]) -> None:
+        """Record the patch, then accept it: after a crash in between, the record replays it."""
+        record()
+        with self._turn, self.writing():
+            if overwritten := self._overwritten(attempt):
+                for other in self._active:
+                    other.suspect = True
+            for change in overwritten:
+                change.apply(self._root)
+            self.snapshot.accept([*attempt.folders, *(change.path for change in attempt.patch)])
+            attempt.patch = ()
+
+    def _enter(self, attempt: Attempt) -> None:
+        with self._turn:
+            if attempt.scope is None:
+                self._waiting_to_be_alone += 1
+                self._turn.wait_for(lambda: not self._active)
+                self._waiting_to_be_alone -= 1
+            else:
+                self._turn.wait_for(lambda: self._has_room_for(attempt.scope or ()))
+            if not self._active:
+                if self._shared_with_user:
+                    self.foreign.update(theirs := self.snapshot.changed())
+                    self.snapshot.accept(theirs)
+                (self._state / "attempting").touch()
+            for other in self._active:
+                other.crowded = attempt.crowded = True
+            self._active.append(attempt)
+
+    def _has_room_for(self, scope: Sequence[str]) -> bool:
+        return not self._waiting_to_be_alone and not any(
+            other.scope is None or any(covers(other.scope, path) for path in scope)
+            for other in self._active
+        )
+
+    def _leave(self, attempt: Attempt) -> None:
+        with self._turn:
+            self._active.remove(attempt)
+            self._turn.notify_all()
+            if attempt.patch or attempt.crowded or not attempt.clean:
+                with self.writing():
+                    changed = self.snapshot.changed()
+                    ours = [p for p in changed if not self._active or covers(attempt.scope, p)]
+                    self.snapshot.restore(ours)
+            if not self._active:
+                (self._state / "attempting").unlink()
+
+    def _overwritten(self, attempt: Attempt) -> list[Change]:
+        return [c for c in attempt.patch if version_of(self._root / c.path) != c.after]
+
+    @staticmethod
+    def _owned(path: str, attempts: Sequence[Attempt]) -> bool:
+        return any(covers(attempt.scope, path) for attempt in attempts)
+
+    @staticmethod
+    def _holds(attempt: Attempt, folder: str) -> bool:
+        return covers(attempt.scope, folder) or any(
+            covers([folder], p) for p in attempt.scope or ()
+        )
+
+
+def roll_back_crash(root: Path, state: Path, shared_with_user: bool) -> None:
+    """Undo what the attempts of a dead process wrote, and nothing that the user wrote since."""
+    marker, stamp = state / "attempting", state / "last-write"
+    snapshot = Snapshot.left_in(state / "snapshot") if marker.exists() and stamp.exists() else None
+    if snapshot and snapshot.root == root:
+        died = stamp.stat().st_mtime_ns
+        changed = snapshot.changed()
+        snapshot.restore([p for p in changed if not shared_with_user or _touched(root / p) <= died])
+    marker.unlink(missing_ok=True)
+
+
+def _touched(file: Path) -> int:
+    """For a deleted file, when the nearest folder that is left last changed."""
+    return next(path for path in (file, *file.parents) if os.path.lexists(path)).lstat().st_ctime_ns
+
+
+def _is_cache(path: str) -> bool:
+    return any(part in CACHES for part in path.split("/")[:-1])

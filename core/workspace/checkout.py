@@ -1,0 +1,157 @@
+"""The real repository: cloning it, committing on a branch, and pushing without force."""
+
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from itertools import count
+from pathlib import Path
+
+from prefect_gitea.errors import GitError, UsageError
+from prefect_gitea.workspace.git import Git
+from prefect_gitea.workspace.patch import version_of
+
+IDENTITY = {"NAME": "gitea-agent", "EMAIL": "gitea-agent@noreply.localhost"}
+UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+
+
+def branch_name(text: str) -> str:
+    words = re.findall(r"[a-z0-9]+", text.lower())
+    return "-".join(words[:6])[:40].strip("-") or "change"
+
+
+def first_free(name: str, taken: Callable[[str], bool]) -> str:
+    return next(n for n in (f"{name}-{i}" if i > 1 else name for i in count(1)) if not taken(n))
+
+
+class Checkout:
+    def __init__(self, git: Git, online: Git) -> None:
+        """`online` carries the credentials, and is used only to fetch and push."""
+        self.git = git
+        self.root: Path = git.root
+        self._online = online
+
+    def require_valid(self, branch: str) -> None:
+        valid = self.git.run("check-ref-format", "--normalize", f"refs/heads/{branch}", check=False)
+        if valid != f"refs/heads/{branch}" or branch.startswith("-") or branch == "HEAD":
+            raise UsageError(f"{branch!r} is not a valid branch name.")
+
+    def clone(self, url: str) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)
+        self.root.mkdir(parents=True, exist_ok=True)
+        self._online.run("clone", "-q", "--no-checkout", "--no-tags", "--template=", "--", url, ".")
+
+    def start(self, branch: str, commit: str) -> None:
+        self.git.run("checkout", "-q", "--no-track", "-B", branch, commit, "--")
+
+    def fetch_submodules(self, base_url: str) -> list[str]:
+        """Only those on the same Gitea, as no other host was named. Returns the others."""
+        if not (self.root / ".gitmodules").is_file():
+            return []
+        self.git.run("submodule", "-q", "init")
+        left = []
+        for entry in self.git.paths("config", "--get-regexp", r"^submodule\..*\.url$"):
+            key, url = entry.split("\n", 1)
+            path = self.git.run("config", "-f", ".gitmodules", f"{key.removesuffix('url')}path")
+            try:
+                if not url.startswith(f"{base_url}/"):
+                    raise GitError("it is on another host")
+                self._online.run("submodule", "-q", "update", "--checkout", "--", path)
+            except GitError as error:
+                left.append(f"The submodule {path} is not checked out: {error}")
+        return left
+
+    def tip(self, branch: str) -> str | None:
+        """Where origin's branch stood at the last fetch."""
+        return self.git.commit_id(f"refs/remotes/origin/{branch}")
+
+    def has_branch(self, branch: str) -> bool:
+        return bool(self.git.commit_id(f"refs/heads/{branch}") or self.tip(branch))
+
+    def current_branch(self) -> str:
+        return self.git.run("branch", "--show-current")
+
+    def switch(self, branch: str) -> None:
+        if branch != self.current_branch():
+            create = () if self.has_branch(branch) else ("--no-track", "-c")
+            self.git.run("switch", "-q", "--no-overwrite-ignore", *create, branch)
+
+    def uncommitted(self) -> set[str]:
+        flags = ("--porcelain", "--no-renames", "--untracked-files=all", "--ignore-submodules=all")
+        prefix = self.git.run("rev-parse", "--show-prefix")
+        return {entry[3:].removeprefix(prefix) for entry in self.git.paths("status", *flags, ".")}
+
+    def under_way(self) -> str | None:
+        """The merge, rebase or the like that the checkout is in the middle of."""
+        folder = self.root / self.git.run("rev-parse", "--git-dir")
+        if (folder / "rebase-merge").exists():
+            return "rebase"
+        heads = (head for head in UNDER_WAY if (folder / head).exists())
+        return next((head.removesuffix("_HEAD").lower() for head in heads), None)
+
+    def start_merge(self, commit: str) -> list[str]:
+        """Merge without committing. Returns the files with conflicts."""
+        try:
+            self._signed().run("merge", "-q", "--no-commit", "--no-ff", commit)
+        except GitError:
+            if not self.under_way():
+                raise
+        return self.git.paths("diff", "--name-only", "--diff-filter=U")
+
+    def commit(self, paths: Sequence[str], message: str) -> None:
+        """Commit these files alone, or finish a merge. It does nothing the second time."""
+        gone = {path for path in paths if not version_of(self.root / path)}
+        self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=gone)
+        present = set(paths) - gone
+        self.git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=present)
+        commit = ("commit", "-q", "--cleanup=whitespace", f"--message={message}")
+        staged = self.git.paths("diff", "--cached", "--name-only", "--no-renames", "--relative")
+        if self.under_way():
+            self._signed().run(*commit)
+        elif ours := set(staged) & set(paths):
+            only = ("--only", "--pathspec-from-file=-", "--pathspec-file-nul")
+            self._signed().run(*commit, *only, stdin=sorted(ours))
+
+    def catch_up(self, branch: str) -> bool:
+        """Put our commit on top of what was pushed meanwhile. True if that changed any file."""
+        if not self._online.run("ls-remote", "origin", f"refs/heads/{branch}"):
+            return False
+        self._online.run(
+            "fetch", "-q", "origin", f"+refs/heads/{branch}:refs/remotes/origin/{branch}"
+        )
+        theirs, before = f"refs/remotes/origin/{branch}", self.git.run("rev-parse", "HEAD^{tree}")
+        if self.git.run("rev-list", "--count", f"HEAD..{theirs}") == "0":
+            return False
+        if before == self.git.run("rev-parse", f"{theirs}^{{tree}}"):
+            self.git.run("reset", "-q", "--soft", theirs)
+            return False
+        # A rebase would undo a merge, and with it the resolved conflicts.
+        how = ("merge", "--no-edit") if self.git.commit_id("HEAD^2") else ("rebase",)
+        try:
+            self._signed().run(*how, "-q", "--autostash", theirs)
+        except GitError:
+            self.git.run(how[0], "--abort", check=False)
+            raise GitError(
+                f"Someone pushed to {branch} meanwhile, and their change conflicts with this one. "
+                "Start again with --fresh."
+            ) from None
+        return before != self.git.run("rev-parse", "HEAD^{tree}")
+
+    def push(self, branch: str) -> None:
+        try:
+            self._online.run(
+                "push", "-q", "--no-follow-tags", "origin", f"HEAD:refs/heads/{branch}"
+            )
+        except GitError as error:
+            denied = re.search(r"\b40[13]\b|could not read Username", str(error))
+            hint = " The token's user and scopes must allow writing." if denied else ""
+            raise GitError(
+                f"The push to {branch} was refused: {error}{hint} "
+                f"The commit is kept in {self.root}, and the same command tries again."
+            ) from None
+
+    def _signed(self) -> Git:
+        """Git with the user's identity, or with ours if they have none."""
+        if self.git.run("-c", "user.useConfigOnly=true", "var", "GIT_AUTHOR_IDENT", check=False):
+            return self.git
+        roles = ("AUTHOR", "COMMITTER")
+        return self.git.with_env({f"GIT_{r}_{k}": v for r in roles for k, v in IDENTITY.items()})

@@ -1,0 +1,160 @@
+"""The last good state of the workspace, kept in a git directory of our own.
+
+It lies outside the user's tree and never touches their index, so it holds their uncommitted work
+like any other content, and works where there is no repository.
+"""
+
+import json
+import shutil
+import zlib
+from collections.abc import Collection, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Self
+
+from prefect_gitea.workspace.git import Git
+from prefect_gitea.workspace.patch import Change, Patch, Version, remove_if_empty, version_of
+
+# Bytes are stored as they are, whatever .gitattributes says.
+ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"
+INSTALLED = "node_modules/\n.venv/\n"
+
+
+class Snapshot:
+    def __init__(self, root: Path, folder: Path, top: Path) -> None:
+        self._root = root
+        self._folder = folder
+        self._git = Git(root, {"GIT_DIR": str(folder), "GIT_WORK_TREE": str(top)})
+        self._versions: dict[str, Version] = {}
+        self._empty_folders: set[str] = set()
+        self._ignored: set[str] = set()
+
+    @classmethod
+    def take(cls, root: Path, folder: Path) -> Self:
+        shutil.rmtree(folder, ignore_errors=True)
+        real = Git(root)
+        real.run("init", "-q", "--bare", "--template=", "--object-format=sha1", str(folder))
+        (folder / "info").mkdir()
+        (folder / "info/attributes").write_text(ATTRIBUTES)
+        (folder / "info/exclude").write_text(INSTALLED)
+        snapshot = cls(root, folder, (top := real.top_level()) or root)
+        tracked = snapshot._borrow_from(real) if top else []
+        snapshot._add([*tracked, *snapshot._git.paths("ls-files", "-o", "--exclude-standard")])
+        snapshot._load_index()
+        snapshot.accept(snapshot.changed())
+        snapshot._remember_ignored(top or root)
+        return snapshot
+
+    @classmethod
+    def left_in(cls, folder: Path) -> Self | None:
+        """The snapshot that an earlier process took."""
+        if not (folder / "taken.json").exists():
+            return None
+        taken = json.loads((folder / "taken.json").read_text())
+        (folder / "index.lock").unlink(missing_ok=True)
+        snapshot = cls(Path(taken["root"]), folder, Path(taken["top"]))
+        snapshot._ignored = set(taken["ignored"])
+        snapshot._empty_folders = set(taken["empty_folders"])
+        snapshot._load_index()
+        return snapshot
+
+    @property
+    def root(self) -> Path:
+        return self._root
+
+    def files(self) -> list[str]:
+        return sorted(self._versions.copy())
+
+    def version(self, path: str) -> Version:
+        return self._versions.get(path)
+
+    def changed(self) -> list[str]:
+        """The files that differ from the snapshot, and the new folders, which end in a slash."""
+        listed = self._git.paths("ls-files", "-mo", "--directory", "--exclude-standard")
+        # `--directory` does not show a file that has become a folder.
+        folders = [path for path in listed if (self._root / path).is_dir()]
+        if folders:
+            listed += self._git.paths("ls-files", "-o", "--exclude-standard")
+        return sorted(path for path in set(listed) - self._empty_folders if self._counts(path))
+
+    def accept(self, paths: Collection[str]) -> None:
+        self._empty_folders.update(path for path in paths if path.endswith("/"))
+        files = [path for path in paths if not path.endswith("/")]
+        self._add(files)
+        for path in files:
+            if version := version_of(self._root / path):
+                self._versions[path] = version
+            else:
+                self._versions.pop(path, None)
+
+    def restore(self, paths: Collection[str]) -> None:
+        known = [path for path in paths if path in self._versions]
+        for path in sorted(set(paths) - set(known), reverse=True):
+            if path.endswith("/"):
+                remove_if_empty(self._root / path)
+            elif version_of(self._root / path):
+                (self._root / path).unlink()
+        if known:
+            self._git.run("checkout-index", "-fuz", "--stdin", stdin=known)
+
+    def undoing(self, change: Change) -> Change:
+        blob = change.before.split()[1] if change.before else None
+        packed = zlib.compress(self._git.output("cat-file", "blob", blob) if blob else b"")
+        return Change(path=change.path, before=change.after, after=change.before, packed=packed)
+
+    def diff(self, patch: Patch, *options: str) -> str:
+        """`git diff` of a patch whose versions this snapshot has held."""
+        trees = []
+        for side in ("before", "after"):
+            index = self._folder / f"{side}.index"
+            index.unlink(missing_ok=True)
+            git = Git(self._folder, {"GIT_DIR": str(self._folder), "GIT_INDEX_FILE": str(index)})
+            entries = [f"{getattr(c, side)}\t{c.path}" for c in patch if getattr(c, side)]
+            git.run("update-index", "-z", "--index-info", stdin=entries)
+            trees.append(git.run("write-tree", "--missing-ok"))
+        shown = git.output("diff-tree", "-r", "--no-color", *options, *trees, check=False)
+        return shown.decode(errors="replace").rstrip()
+
+    def _counts(self, path: str) -> bool:
+        """What was ignored at the start stays ignored, so that a new .gitignore endangers none."""
+        return path in self._versions or self._ignored.isdisjoint(_with_folders(path))
+
+    def _add(self, paths: Collection[str]) -> None:
+        # A folder here is a repository of its own, or took the place of a file.
+        root = self._root
+        folders = {p for p in paths if (root / p).is_dir() and not (root / p).is_symlink()}
+        gone = {p for p in paths if p in self._versions and not version_of(root / p)}
+        if gone:
+            self._git.run("update-index", "--force-remove", "-z", "--stdin", stdin=gone)
+        if files := sorted(set(paths) - folders - gone):
+            flags = ("--add", "--remove", "--replace", "-z", "--stdin")
+            self._git.run("update-index", *flags, stdin=files)
+
+    def _load_index(self) -> None:
+        for entry in self._git.paths("ls-files", "--stage"):
+            version, path = entry.split(" 0\t", 1)
+            self._versions[path] = version
+
+    def _borrow_from(self, real: Git) -> list[str]:
+        """Share the repository's objects and exclusions. Returns its files, even ignored ones."""
+        asked = ("--show-object-format", "--git-path", "objects", "--git-path", "info/exclude")
+        hashing, objects, exclude = real.run("rev-parse", *asked).split("\n")
+        if hashing == "sha1":
+            (self._folder / "objects/info/alternates").write_bytes(bytes(self._root / objects))
+        if (self._root / exclude).is_file():
+            patterns = INSTALLED.encode() + (self._root / exclude).read_bytes()
+            (self._folder / "info/exclude").write_bytes(patterns)
+        return real.paths("ls-files", "--cached", "--ignored", "--exclude-standard")
+
+    def _remember_ignored(self, top: Path) -> None:
+        status = self._git.paths("status", "--porcelain", "--ignored=matching", "--no-renames", ".")
+        prefix = f"{self._root.relative_to(top).as_posix()}/"
+        self._ignored = {e[3:].removeprefix(prefix) for e in status if e.startswith("!!")}
+        lists = {"ignored": sorted(self._ignored), "empty_folders": sorted(self._empty_folders)}
+        partial = self._folder / "taken.partial"
+        partial.write_text(json.dumps({"root": str(self._root), "top": str(top), **lists}))
+        partial.replace(self._folder / "taken.json")
+
+
+def _with_folders(path: str) -> Iterator[str]:
+    yield path
+    yield from (f"{folder}/" for folder in PurePosixPath(path).parents)

@@ -1,0 +1,88 @@
+"""Finding the journal that a flow run continues, or starting one.
+
+A journal stays with the flow run that began it. While it is unfinished, a Prefect variable named
+after the run's identity points to it; a variable's name is unique, so two starts cannot both win.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from uuid import UUID
+
+import httpx
+from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import VariableCreate, VariableUpdate
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
+
+from prefect_gitea.agent.journal import Finished, Journal, Opened
+from prefect_gitea.errors import StoppedError
+from prefect_gitea.tasks.claim import claim
+from prefect_gitea.tasks.services import Services
+from prefect_gitea.tasks.storage import RunStorage
+
+TAG = "gitea-agent"
+
+
+@contextmanager
+def own_journal(services: Services, identity: str) -> Iterator[tuple[UUID, Journal]]:
+    """The journal and the id of the flow run that keeps it. Nobody else writes it meanwhile."""
+    name = f"{TAG}-{identity}"
+    with get_client(sync_client=True) as client, ExitStack() as stack:
+        own = RunStorage(client, UUID(services.flow_run_id))
+        retried = own.starting("continues").get("continues")
+        storage = RunStorage(client, UUID(retried.strip('"')) if retried else _register(own, name))
+        stack.enter_context(claim(storage, services))
+        if not retried and storage != own and not _worth_continuing(storage, services):
+            client.update_variable(VariableUpdate(name=name, value=services.flow_run_id))
+            stack.close()
+            stack.enter_context(claim(storage := own, services))
+        own.put("continues", f'"{storage.flow_run_id}"')
+        journal = _load(storage)
+        try:
+            yield storage.flow_run_id, journal
+        finally:
+            if journal.last(Finished) or not journal.last(Opened):
+                with suppress(httpx.HTTPError, ObjectNotFound):
+                    if _registered(client, name) == storage.flow_run_id:
+                        client.delete_variable_by_name(name)
+
+
+def _register(own: RunStorage, name: str) -> UUID:
+    """The flow run that keeps the unfinished journal of this name: an earlier one, or this one."""
+    client, variable = own.client, VariableCreate(name=name, value=str(own.flow_run_id), tags=[TAG])
+    while not (keeper := _registered(client, name)):
+        try:
+            client.create_variable(variable)
+            return own.flow_run_id
+        except ObjectAlreadyExists:
+            continue
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code != 409:
+                raise
+    try:
+        return client.read_flow_run(keeper).id
+    except ObjectNotFound:  # deleted, and its journal with it
+        client.update_variable(VariableUpdate(name=name, value=variable.value))
+        return own.flow_run_id
+
+
+def _registered(client: SyncPrefectClient, name: str) -> UUID | None:
+    variable = client.read_variable_by_name(name)
+    return UUID(str(variable.value)) if variable else None
+
+
+def _worth_continuing(storage: RunStorage, services: Services) -> bool:
+    if services.settings.fresh:
+        return False
+    journal, frontend = _load(storage), services.frontend
+    if journal.last(Finished) or not (opened := journal.last(Opened)):
+        return False
+    return not frontend.interactive or frontend.confirm(f'Resume the unfinished "{opened.title}"?')
+
+
+def _load(storage: RunStorage) -> Journal:
+    def write(number: int, entry: str) -> None:
+        if not storage.put(f"entry-{number:07}", entry):
+            raise StoppedError("Another process has taken this run over.")
+
+    return Journal(storage.starting("entry-").values(), write)
