@@ -67,7 +67,8 @@ class LLM(Block):
         saved = cls._saved(name)
         if not saved or (given._chosen_by(settings) and saved.url != given.url):
             return given._checked()
-        fields = {"model": settings.model, "api_key": _key(settings, saved.url)}
+        key = given.api_key if saved.url == given.url else _key(settings, saved.url)
+        fields = {"model": settings.model, "api_key": key}
         return saved.model_copy(update=_present(fields | _tuning(settings)))._checked()
 
     @classmethod

@@ -8,6 +8,7 @@ from prefect_gitea.agent.conversation import briefing, errors_in
 from prefect_gitea.agent.history import open_history
 from prefect_gitea.agent.workbench import Workbench
 from prefect_gitea.errors import AgentError, StoppedError, UsageError
+from prefect_gitea.flows.solve import solve
 from prefect_gitea.llm.messages import Message, Usage
 from prefect_gitea.result import Result, RunError
 from prefect_gitea.safety.policy import Tier
@@ -18,7 +19,7 @@ from prefect_gitea.tools.extensions import Extensions
 from prefect_gitea.tools.handlers import Tool, Toolbox
 
 
-@flow(name="prompt")
+@flow(name="prompt", persist_result=False)
 def prompt(
     text: str,
     directory: Path | None = None,
@@ -62,8 +63,6 @@ def _plan_tool(
 ) -> Tool:
     def run_plan(goal: str) -> dict[str, object]:
         """Hand a large goal to the planner, which splits it into steps and checks the result."""
-        from prefect_gitea.flows.solve import solve
-
         meter = services.meter
         meter.check()
         changes = {

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from prefect import task
+from prefect import State, task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Failed, State
+from prefect.states import Failed
 
 from prefect_gitea.agent.dispatch import CallRecord
 from prefect_gitea.agent.trimming import clipped

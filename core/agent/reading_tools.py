@@ -1,6 +1,7 @@
 """The tools that look at a workspace. Their docstrings are what the model reads."""
 
 import os
+import re
 import threading
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -70,11 +71,13 @@ class Reader:
 
     def diff(self, ref: str = "HEAD") -> str:
         """Show how the files differ from a git revision, or the changes of a range A..B."""
-        if ref.startswith("-"):
+        # Git would take anything else for an option, or for a file anywhere on the machine.
+        git, ends = self._repository(), re.split(r"\.{2,3}", ref, maxsplit=1)
+        if not all(git.commit_id(end) for end in ends):
             raise ArgumentError(f"{ref} is not a revision.")
         plain = ("--no-ext-diff", "--no-textconv", "--no-color", "--relative")
-        patch = self._repository().run("diff", *plain, ref or "HEAD", "--")
-        new = [] if ".." in ref else self._git.paths("ls-files", "--others", "--exclude-standard")
+        patch = git.run("diff", *plain, ref, "--")
+        new = [] if ends[1:] else git.paths("ls-files", "--others", "--exclude-standard")
         parts = [patch, f"Untracked files:\n{_listing(new)}" if new else ""]
         return "\n".join(filter(None, parts)) or "No differences."
 

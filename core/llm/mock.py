@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from prefect_gitea.errors import ModelError, StoppedError, UsageError
-from prefect_gitea.llm.calls import new_id, tool_call
+from prefect_gitea.llm.calls import TOOL_NAME, new_id, tool_call
 from prefect_gitea.llm.messages import Reply, Request, Usage
 from prefect_gitea.llm.presets import MOCK
 
@@ -61,7 +61,9 @@ def _entry(entry: Any) -> tuple[str, Reply]:
             return "", Reply(text=entry, usage=usage)
         case {"when": str(when), "reply": reply}:
             return when, _entry(reply)[1]
-        case {"tool": str(name)}:
+        case {"tool": name}:
+            if not (isinstance(name, str) and TOOL_NAME.fullmatch(name)):
+                raise ValueError(f"{name!r} is not a tool's name")
             call = tool_call(new_id(), name, entry.get("arguments", {}))
             return "", Reply(tool_calls=(call,), usage=usage)
         case dict():

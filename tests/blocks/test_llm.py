@@ -1,0 +1,106 @@
+import uuid
+
+import pytest
+
+from prefect_gitea import LLM, Message, Request
+from prefect_gitea.errors import ModelError, UsageError
+from prefect_gitea.llm.presets import ANTHROPIC, GEMINI, OLLAMA, OPENAI, OPENROUTER
+from prefect_gitea.settings import Settings
+
+OWN = "http://127.0.0.1:8000/v1"
+KEYS = {f"{name}_API_KEY": name for name in ("OPENAI", "GEMINI", "ANTHROPIC", "OPENROUTER")}
+
+
+def resolved(name="default", **flags):
+    return LLM.resolve(Settings.load(flags), name)
+
+
+def ask(client, text="Hello"):
+    return client.complete(Request([Message(role="user", content=text)]))
+
+
+def test_the_environment_suffices_without_a_prefect_server(model, monkeypatch):
+    monkeypatch.setenv("LLM_API_KEY", "the-key\n")
+    model.script("Hi")
+    assert ask(resolved().get_client()).text == "Hi"
+    assert model.requests[0].headers["authorization"] == "Bearer the-key"
+
+
+@pytest.mark.parametrize(
+    ("flags", "url", "keys"),
+    [
+        ({"executor": "openai"}, OPENAI.base_url, ["OPENAI"]),
+        ({"executor": "gemini"}, GEMINI.base_url, ["GEMINI"]),
+        ({"executor": "anthropic"}, ANTHROPIC.base_url, ["ANTHROPIC"]),
+        ({"executor": "openrouter"}, OPENROUTER.base_url, ["OPENROUTER"]),
+        ({"executor": "ollama"}, OLLAMA.base_url, []),
+        ({"base_url": f"{GEMINI.base_url}/"}, GEMINI.base_url, ["GEMINI"]),
+        ({"base_url": OWN}, OWN, ["OPENAI"]),
+        ({"base_url": OWN, "api_keys": {"GEMINI_API_KEY": "GEMINI"}}, OWN, []),
+        ({"api_keys": {"GEMINI_API_KEY": "GEMINI"}}, GEMINI.base_url, ["GEMINI"]),
+    ],
+)
+def test_each_endpoint_gets_only_its_own_key(flags, url, keys):
+    block = resolved(**{"model": "m", "api_keys": KEYS} | flags)
+    assert (block.url, block.secrets()) == (url, keys)
+
+
+def test_a_vendors_key_does_not_follow_openai_base_url(model):
+    assert resolved(executor="gemini", api_keys=KEYS).url == GEMINI.base_url
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({}, "Set OPENAI_BASE_URL and OPENAI_MODEL"),
+        ({"model": "m", "api_keys": {"LLM_API_KEY": "k"}}, "No model is configured"),
+        ({"base_url": OWN}, "Set OPENAI_MODEL"),
+        ({"executor": "gemini", "api_keys": {"OPENAI_API_KEY": "k"}}, "Set GEMINI_API_KEY"),
+        ({"executor": "mock"}, "--mock-replies"),
+        ({"base_url": "localhost:8000", "model": "m"}, "must look like http://"),
+        ({"base_url": OWN, "model": "m", "api_keys": {"LLM_API_KEY": "a\nb"}}, "key holds"),
+        ({"name": "absent"}, "no LLM block named absent"),
+    ],
+)
+def test_what_is_missing_or_wrong_is_named(prefect, flags, message):
+    with pytest.raises(UsageError, match=message):
+        resolved(**flags)
+
+
+def test_a_block_that_is_asked_for_by_name_beats_the_environment(prefect, model):
+    name = f"llm-{uuid.uuid4().hex}"
+    LLM(base_url=OWN, model="big", api_key="saved-key").save(name)
+    block = resolved(name)
+    assert (block.url, block.model_name, block.secrets()) == (OWN, "big", ["saved-key"])
+
+
+def test_the_default_block_fills_in_but_its_key_stays_with_its_address(prefect):
+    LLM(base_url=OWN, model="saved", api_key="saved-key").save("default")
+    try:
+        filled = resolved(api_keys=KEYS, context_tokens=2048)
+        renamed = resolved(model="other")
+        moved = resolved(base_url="http://127.0.0.1:8001/v1", model="other")
+    finally:
+        LLM.delete("default")
+    assert (filled.url, filled.secrets(), filled.context_tokens) == (OWN, ["saved-key"], 2048)
+    assert (renamed.model_name, renamed.secrets()) == ("other", ["saved-key"])
+    assert moved.secrets() == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_mock_replays_a_file_until_it_is_used_up(tmp_path, encoding):
+    lines = ["- {when: gcd, reply: naïve}", "", "- {tool: ls}", "- {command: make}"]
+    (file := tmp_path / "replies.yaml").write_text("\r\n".join(lines), encoding=encoding)
+    client = resolved(executor="mock", mock_replies=file).get_client()
+    assert ask(client).tool_calls[0].name == "ls"
+    assert ask(client, "Fix gcd").text == "naïve"
+    assert ask(client).text == '{"command": "make"}'
+    with pytest.raises(ModelError, match="no reply left"):
+        ask(client)
+
+
+@pytest.mark.parametrize("text", ["", "a: b", "- [", "- 3", "- tool: ls."])
+def test_a_wrong_file_of_replies_is_named(tmp_path, text):
+    (file := tmp_path / "replies.yaml").write_text(text)
+    with pytest.raises(UsageError, match=r"Cannot read the replies in .*replies\.yaml"):
+        resolved(executor="mock", mock_replies=file).get_client()
