@@ -16,7 +16,7 @@ def detect_test_command(root: Path, paths: Sequence[str]) -> str | None:
     """None where there are no tests. Of several languages, the one with the most files decides."""
     sources, present = Sources(root), set(paths)
     commands = {
-        ("python",): _pytest(paths),
+        ("python",): _pytest(root, paths),
         ("javascript", "typescript"): _npm(sources, present),
         ("go",): _go(present),
         ("rust",): _cargo(sources, present),
@@ -28,9 +28,10 @@ def detect_test_command(root: Path, paths: Sequence[str]) -> str | None:
     return found[max(found, key=lambda names: sum(map(used.count, names)))]
 
 
-def _pytest(paths: Sequence[str]) -> str | None:
+def _pytest(root: Path, paths: Sequence[str]) -> str | None:
+    python = ".venv/bin/python" if (root / ".venv/bin/pytest").exists() else "python3"
     # Unlike `pytest`, `python -m pytest` lets tests in a folder import the modules at the root.
-    return "python3 -m pytest -q" if any(map(_PYTEST_FILE.search, paths)) else None
+    return f"{python} -m pytest -q" if any(map(_PYTEST_FILE.search, paths)) else None
 
 
 def _npm(sources: Sources, present: set[str]) -> str | None:

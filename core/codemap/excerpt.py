@@ -29,6 +29,9 @@ def excerpt(path: str, text: str, about: str, tokens: int) -> str:
         page.add([*around, *passage])
         if place == 0:  # the imports, which a change often has to add to
             page.add(list(passages[0]))
+    for passage in matching:
+        if len(passage) == _WINDOW:  # a window may have been cut in the middle of what matters
+            page.add(list(range(len(lines))[max(0, passage.start - 6) : passage.stop + 6]))
     if not matching:
         page.add(list(passages[0]))
         page.add(list(passages[-1]))

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import sys
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,8 +14,8 @@ from prefect_gitea.codemap.sources import Sources
 
 _TEST = re.compile(
     r"(?:^|/)(?:tests?|__tests__|specs?|testdata|e2e)/"
-    r"|(?:^|/)(?:test[_-][^/]*|tests?\.\w+|conftest\.py|Test[A-Z]\w*\.\w+)$"
-    r"|(?:[._-](?:tests?|spec)|[a-z\d](?:Tests?|IT))\.(?!ya?ml|json|md)\w+$"
+    r"|(?:(?:^|/)(?:test[_-][^/]*|tests?|conftest|Test[A-Z]\w*)|[._-](?:tests?|spec)|\wTests?)"
+    r"\.(?!ya?ml|json|md|rst|txt)\w+$"
 )
 _WORD = re.compile(r"\w+")
 _LIBRARY = re.compile(r"(?:site-packages|dist-packages|node_modules|lib/python[\d.]+|pkg/mod)/")
@@ -120,6 +121,8 @@ def _python(text: str, folder: str) -> Iterator[list[str]]:
             stems = [module.replace(".", "/") for module in modules]
             if dots:
                 stems = [_beside(folder, "../" * (len(dots) - 1) + stem) for stem in stems]
+            elif stems[0].partition("/")[0] in sys.stdlib_module_names:
+                stems = [_beside(place, stem) for place in (folder, "") for stem in stems]
             yield [stem + ending for stem in stems for ending in (".py", "/__init__.py")]
 
 
@@ -147,7 +150,7 @@ def _java(text: str, folder: str) -> Iterator[list[str]]:
         yield [name.replace(".", "/") + ".java"]
     package = re.search(r"^package ([\w.]+)", text, re.MULTILINE)
     prefix = package[1].replace(".", "/") + "/" if package else ""
-    for name in dict.fromkeys(re.findall(r"\b[A-Z]\w+", text)):
+    for name in dict.fromkeys(re.findall(r"\b[A-Z]\w*", text)):
         yield [f"{prefix}{name}.java"]
 
 

@@ -18,6 +18,7 @@ _NEWER_PYTHON = re.compile(
     r"^\s*(?:type \w+|(?:async )?def \w+\[|class \w+\[|except\b.*,|lazy )"
     r"""|\b[rR]?[fFtT][rR]?["']"""
 )
+_TYPE_PARAMETERS = re.compile(r"\b((?:def|class|type) \w+)\[.*?\](?=[(:]| =)")
 _JSON_WITH_COMMENTS = re.compile(r"[tj]sconfig|\.vscode/|devcontainer|rc\.json$|deno\.json")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "${": "}"}
 _NEED_OPERAND = {"=", ":=", "+", "-", "/", "%", "+=", "-=", "==", "===", "!=", "!==", "&&", "||"}
@@ -77,7 +78,7 @@ def _python(text: str) -> _Fault | None:
         # The project may be written for a later Python than the one that runs the agent.
         newer = "f-string" in error.msg or _NEWER_PYTHON.search(error.text or "")
         doubtful = newer and not isinstance(error, IndentationError)
-        if not doubtful or PYTHON.parse(text.encode()).has_error:
+        if not doubtful or PYTHON.parse(_TYPE_PARAMETERS.sub(r"\1", text).encode()).has_error:
             return _Fault(error.lineno or 1, error.msg)
     except ValueError as error:
         return _Fault(1, str(error))
@@ -101,7 +102,7 @@ def _yaml(text: str) -> _Fault | None:
 def _by_grammar(language: Language, text: str) -> _Fault | None:
     """Each grammar lags behind its language, so only what no version allows counts as a fault."""
     tree = language.parse(text.encode())
-    if not tree.has_error:
+    if not tree.has_error or "@flow" in text[:2000]:
         return None
     if stray := _STRAY_LINE.search(text):
         return _Fault(text.count("\n", 0, stray.start()) + 1, "this line is not code")

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 _SPACED = bytes(b if chr(b).isalnum() or b == ord("_") or b > 127 else 32 for b in range(256))
 _PART = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Za-z][a-z]+|\d{3,}|[^\W\x00-\x7f]+")
-_ENDING = re.compile(r"(?<=\w{3})(?:ies|ied|ing|ions?|ers?|ed|es|(?<!s)s|e|y)$")
+_ENDING = re.compile(r"(?<=\w{3})(?:ie[sd]?|ing|ions?|ers?|ed|es|(?<!s)s|e|y)$")
 _FILLER = frozenset(
     """about add added adds after all also an and any are as at be because been before bug but by
     can could do does doesn don for from fix fixed fixes has have how if in instead into is it its
