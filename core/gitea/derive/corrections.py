@@ -65,12 +65,20 @@ _DESCRIPTIONS = {
     "repo_get_raw_file": "Read a file from a repository",
     "user_get_oauth2_application": "List the authenticated user's OAuth2 applications",
 }
+_REPLIES = {
+    "get_user_settings": {"reply": "json"},
+    "topic_search": {"reply": "json", "items": "topics"},
+}
 _NUMBERS = ("index", "runner_id", "artifact_id", "job_id", "run")
 
 
 def correct(action: Json) -> Json:
     name, schema = action["name"], action["parameters"]
     properties = schema["properties"]
+    action |= _REPLIES.get(name, {})
+    if "items" in action and "page" not in properties:  # Runners and artifacts come in pages too.
+        properties |= {"page": {"type": "integer"}, "limit": {"type": "integer"}}
+        action["query"] += ["page", "limit"]
     if "content_base64" in properties:
         properties["content"] = properties.pop("content_base64")
         action["body"]["content"] = action["body"].pop("content_base64")
