@@ -39,6 +39,11 @@ COMMANDS = {
         WORK,
         {"text": {"nargs": "?", "help": "What to ask."}},
     ),
+    "review": Command(
+        "Review a pull request.",
+        WORK,
+        {"--pr": {"type": int, "required": True, "metavar": "N", "help": "Its number in --repo."}},
+    ),
     "actions": Command(
         "List the Gitea actions.",
         (),

@@ -30,6 +30,7 @@ _EXPORTS = {
     "Result": "result",
     "RunError": "result",
     "solve": "flows.solve",
+    "review": "flows.review",
     "Plan": "plan.graph",
     "Tier": "safety.policy",
 }

@@ -1,0 +1,61 @@
+"""From a pull request to one review of its head commit."""
+
+from prefect import flow
+
+from prefect_gitea.agent.review import Reviewer
+from prefect_gitea.agent.review_diff import MOST_PARTS, in_parts, left_out
+from prefect_gitea.agent.review_text import compose
+from prefect_gitea.result import Result
+from prefect_gitea.safety.policy import Tier
+from prefect_gitea.settings import Options
+from prefect_gitea.tasks.review import post_review, read_parts, read_pull_request
+from prefect_gitea.tasks.services import Services, open_services
+
+
+@flow(name="review", persist_result=False)
+def review(
+    repo: str,
+    pr: int,
+    options: Options | None = None,
+    credentials: str = "default",
+    llm: str = "default",
+) -> Result:
+    """Review a pull request, with a summary and inline comments. A failure raises `RunError`.
+
+    Args:
+        repo: A Gitea repository, as OWNER/NAME.
+        pr: The pull request's number.
+        options: How the run behaves.
+        credentials: The name of a Gitea credentials block.
+        llm: The name of an LLM block.
+    """
+    with open_services(options, credentials, llm) as services:
+        return review_pull_request(services, repo, pr)
+
+
+def review_pull_request(services: Services, repo: str, pr: int) -> Result:
+    pull, earlier = read_pull_request(services, repo, pr)
+    services.progress["pull_request_url"] = services.gitea.web_url(repo, "pulls", pr)
+    if pull.head in earlier.heads:
+        return services.conclude(text=f"Commit {pull.head[:10]} is already reviewed.")
+
+    reviewer = Reviewer(services.model(), pull, earlier, services.cache.forget)
+    parts = in_parts(pull.files, reviewer.room())
+    found = read_parts(services, reviewer, parts[:MOST_PARTS])
+    unread = [
+        *(
+            (part, "no valid reply from the model")
+            for part, f in zip(parts, found, strict=False)
+            if not f
+        ),
+        *((part, "the diff is too large") for part in parts[MOST_PARTS:]),
+    ]
+    findings, missed = list(filter(None, found)), left_out(pull.files, unread)
+    written = compose(pull, findings, earlier, missed, services.screen.scrub)
+
+    if services.policy.verdict("repo_create_pull_review", Tier.MODERATE) == "no":
+        services.say("The review is not posted, because the permissions forbid it.")
+    else:
+        post_review(services, repo, pull, written)
+    inline = (f"{c['path']}:{c['new_position']}: {c['body']}" for c in written.comments)
+    return services.conclude(text="\n\n".join([written.body, *inline]))
