@@ -57,7 +57,7 @@ def _failure(error: BaseException, so_far: Result | None) -> tuple[Result, int]:
     if isinstance(error, RunError):
         return error.result, error.exit_status
     if not isinstance(error, Exception):
-        error = StoppedError("Interrupted. The same command resumes an unfinished run.")
+        error = StoppedError("Interrupted.")
     message = str(error) if isinstance(error, AgentError) else f"Unexpected: {error!r}"
     result = (so_far or Result()).model_copy(update={"errors": [message]})
     return result, getattr(error, "exit_status", 1)

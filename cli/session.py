@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from prefect_gitea.cli.arguments import Command
+from prefect_gitea.cli.arguments import COMMANDS, Command
 from prefect_gitea.cli.terminal import Terminal
 from prefect_gitea.errors import UsageError
 from prefect_gitea.settings import Settings
@@ -34,22 +34,49 @@ def open_session(settings: Settings, terminal: Terminal, command: Command) -> It
         elif not settings.verbose:
             os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
         if command.prefect == "always" or (command.prefect != "never" and not has_credentials):
-            stack.enter_context(_prefect_api(terminal, log))
+            stack.enter_context(
+                _prefect_api(terminal, log, check=command is not COMMANDS["doctor"])
+            )
         if settings.log_file and not settings.ci:
             logging.getLogger().addHandler(logging.FileHandler(_created(log)))
         yield
 
 
-@contextmanager
-def _prefect_api(terminal: Terminal, log: Path) -> Iterator[None]:
-    """The user's server, or else Prefect's temporary one behind a generated password."""
+def require_prefect() -> str | None:
+    """The address of the user's Prefect server, if they have one, once it has let us in."""
+    import httpx
     from prefect import get_client
     from prefect.settings import get_current_settings
 
     if url := get_current_settings().api.url:
-        with get_client(sync_client=True) as client:
-            if error := client.api_healthcheck():
-                raise UsageError(f"Cannot reach Prefect at {url}: {error}. Check PREFECT_API_URL.")
+        try:
+            with get_client(sync_client=True) as client:
+                client.read_variables(limit=1)
+        except (httpx.HTTPError, RuntimeError, ValueError) as error:
+            raise UsageError(
+                f"Cannot use Prefect at {url}: {str(error).splitlines()[0]} "
+                "Check PREFECT_API_URL and PREFECT_API_AUTH_STRING."
+            ) from None
+    return url
+
+
+def flush_prefect() -> None:
+    """Send the last logs and task states, before a server of ours is stopped."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    APILogWorker.drain_all(timeout=2)
+    EventsWorker.drain_all(timeout=2)
+
+
+@contextmanager
+def _prefect_api(terminal: Terminal, log: Path, check: bool) -> Iterator[None]:
+    """The user's server, or else Prefect's temporary one behind a generated password."""
+    from prefect.settings import get_current_settings
+
+    if get_current_settings().api.url:
+        if check:
+            require_prefect()
         yield
     else:
         terminal.step("Starting Prefect's temporary server")
@@ -61,8 +88,6 @@ def _prefect_api(terminal: Terminal, log: Path) -> Iterator[None]:
 @contextmanager
 def _temporary_server(log: Path) -> Iterator[None]:
     from prefect import settings as prefect
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
     from prefect.server.api.server import SubprocessASGIServer
 
     login = f"admin:{secrets.token_urlsafe(16)}"
@@ -83,8 +108,7 @@ def _temporary_server(log: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            APILogWorker.drain_all(timeout=2)
-            EventsWorker.drain_all(timeout=2)
+            flush_prefect()
             server.stop()
             guard.forget(pid)
 

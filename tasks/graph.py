@@ -2,16 +2,16 @@
 
 import queue
 from typing import Any
+from uuid import UUID
 
-from prefect import allow_failure
-from prefect.futures import PrefectFuture
+from prefect.futures import PrefectTaskRunFuture
 
 from prefect_gitea.agent.brief import Failure
 from prefect_gitea.agent.journal import Planned
 from prefect_gitea.errors import AgentError, ModelError, StoppedError
 from prefect_gitea.plan.schedule import Schedule
 from prefect_gitea.tasks.node import NodeRun
-from prefect_gitea.tasks.run import Run
+from prefect_gitea.tasks.run import Run, edges
 
 STOP_SECONDS = 3
 
@@ -21,15 +21,17 @@ def run_nodes(run: Run) -> Failure | None:
     planned = run.journal.last(Planned)
     assert planned
     schedule, nodes = Schedule(planned.plan), {node.id: node for node in planned.plan.nodes}
-    futures: dict[str, PrefectFuture[Any]] = {}
+    futures: dict[str, PrefectTaskRunFuture[Any]] = {}
     ended: queue.SimpleQueue[NodeRun] = queue.SimpleQueue()
     running: set[str] = set()
     errors: list[AgentError] = []
 
     def start(work: NodeRun) -> None:
-        parents = [futures[name] for name in schedule.parents[work.node.id] if name in futures]
-        waits = [allow_failure(parent) for parent in parents] or run.last_tasks
-        futures[work.node.id] = future = work.task().submit(run, work, wait_for=waits)
+        parents = [futures[p].task_run_id for p in schedule.parents[work.node.id] if p in futures]
+        waits = edges(parents or run.last_tasks)
+        future = work.task().submit(run, work, wait_for=waits)
+        assert isinstance(future, PrefectTaskRunFuture)
+        futures[work.node.id] = future
         running.add(work.node.id)
         future.add_done_callback(lambda _: ended.put(work))
 
@@ -64,7 +66,9 @@ def run_nodes(run: Run) -> Failure | None:
     if errors:
         raise errors[0]
     awaited = {parent for parents in schedule.parents.values() for parent in parents}
-    last = [allow_failure(future) for name, future in futures.items() if name not in awaited]
+    last: list[UUID | None] = [
+        future.task_run_id for name, future in futures.items() if name not in awaited
+    ]
     run.last_tasks = last or run.last_tasks
     return _together(
         [f for node in nodes.values() if (f := run.endings[planned.key(node)].failure)]

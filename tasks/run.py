@@ -2,15 +2,17 @@
 
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 from uuid import UUID
 
 import httpx
-from prefect import State, Task, allow_failure, get_client
+from prefect import State, Task, get_client
+from prefect.client.schemas.objects import StateDetails
 from prefect.runtime import flow_run
+from prefect.states import Completed
 
 from prefect_gitea.agent.brief import Failure
 from prefect_gitea.agent.job import Job, digest
@@ -45,6 +47,11 @@ class Ending:
     failure: Failure | None = None
 
 
+def edges(ended: Iterable[UUID | None]) -> list[State[bool]]:
+    """A `wait_for` that only draws edges in the UI. `allow_failure` refuses a skipped task."""
+    return [Completed(data=True, state_details=StateDetails(task_run_id=each)) for each in ended]
+
+
 class Run:
     target: InPlace | InClone
     site: Site
@@ -71,8 +78,7 @@ class Run:
         """Files that someone changed after a node had finished with them."""
         self.failure: Failure | None = None
         """What the current plan is meant to mend."""
-        self.last_tasks: list[Any] = []
-        """What the next task waits for, so that the UI draws an edge."""
+        self.last_tasks: list[UUID | None] = []
 
     def gitea(self) -> Gitea:
         """Confined to the run's repository."""
@@ -102,8 +108,8 @@ class Run:
         """Run a task after the last ones."""
         if self.services.stop.is_set():
             raise StoppedError("The run was stopped. The same command resumes it.")
-        state: State[R] = task(self, *arguments, wait_for=self.last_tasks, return_state=True)
-        self.last_tasks = [allow_failure(state)]
+        state: State[R] = task(self, *arguments, wait_for=edges(self.last_tasks), return_state=True)
+        self.last_tasks = [state.state_details.task_run_id]
         return state.result()
 
     def give_up(self, failure: Failure) -> NoReturn:

@@ -133,12 +133,18 @@ class Attempts:
             self._active.remove(attempt)
             self._turn.notify_all()
             if attempt.patch or attempt.crowded or not attempt.clean:
-                with self.writing():
-                    changed = self.snapshot.changed()
-                    ours = [p for p in changed if not self._active or covers(attempt.scope, p)]
-                    self.snapshot.restore(ours)
+                self._roll_back(attempt.scope if self._active else None)
             if not self._active:
                 (self._state / "attempting").unlink()
+
+    def _roll_back(self, scope: Sequence[str] | None) -> None:
+        for _ in range(2):  # A .gitignore that is put back may uncover more.
+            paths = [path for path in self.snapshot.changed() if covers(scope, path)]
+            if paths:
+                with self.writing():
+                    self.snapshot.restore(paths)
+            if not any(path.endswith(".gitignore") for path in paths):
+                return
 
     def _overwritten(self, attempt: Attempt) -> list[Change]:
         return [c for c in attempt.patch if version_of(self._root / c.path) != c.after]

@@ -16,6 +16,7 @@ import platformdirs
 from filelock import FileLock
 
 from prefect_gitea.errors import AgentError, UsageError
+from prefect_gitea.workspace.reaper import reaper
 
 DOWNLOADS = platformdirs.user_cache_path("prefect-gitea")
 START_SECONDS = 180
@@ -65,21 +66,20 @@ def running(
             stderr=output,
             start_new_session=True,
         )
-    try:
-        deadline = time.monotonic() + START_SECONDS
-        while not _answers(ready_url):
-            if process.poll() is not None or time.monotonic() > deadline:
-                tail = log.read_text(errors="replace")[-1000:]
-                raise AgentError(f"{Path(argv[0]).name} did not start. Its log ends:\n{tail}")
-            time.sleep(0.1)
-        yield process
-    finally:
-        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, signal.SIGTERM)
-            process.wait(timeout=5)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    with process, reaper() as guard:
+        guard.watch(process.pid)
+        try:
+            deadline = time.monotonic() + START_SECONDS
+            while not _answers(ready_url):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    tail = log.read_text(errors="replace")[-1000:]
+                    raise AgentError(f"{Path(argv[0]).name} did not start. Its log ends:\n{tail}")
+                time.sleep(0.1)
+            yield process
+        finally:
+            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, signal.SIGTERM)
+                process.wait(timeout=5)
 
 
 def _answers(url: str) -> bool:

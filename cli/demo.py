@@ -1,0 +1,68 @@
+"""`gitea-agent demo`: the ordinary run, on servers that live as long as the command."""
+
+import argparse
+import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from pydantic import SecretStr
+from rich.console import Console
+
+from prefect_gitea.cli.session import flush_prefect
+from prefect_gitea.deployments.local.demo import create_project
+from prefect_gitea.deployments.local.gitea import local_gitea
+from prefect_gitea.deployments.local.model import local_model
+from prefect_gitea.deployments.local.prefect import local_prefect
+from prefect_gitea.frontend import Frontend
+from prefect_gitea.gitea.client import Gitea
+from prefect_gitea.settings import Settings
+
+BOT = "agent"
+
+
+def main(args: argparse.Namespace, settings: Settings) -> int:
+    terminal = Frontend.current()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gitea-agent-demo-")))
+        settings = _with_model(settings, stack)
+        terminal.step("Starting Gitea")
+        forge = stack.enter_context(local_gitea(folder / "gitea", user="demo"))
+        terminal.step("Starting Prefect")
+        prefect = stack.enter_context(local_prefect(folder / "prefect"))
+        # Prefect reads these when it is imported, which is why the flows are imported below.
+        os.environ.update(prefect.environment, PREFECT_HOME=str(folder / "client"))
+        token = forge.add_user(BOT)
+        admin = stack.enter_context(Gitea(forge.url, forge.token))
+        repo, issue = create_project(admin, BOT)
+        logins = (
+            f"Gitea    {admin.web_url(repo)}  user {forge.user}, password {forge.password}\n"
+            f"Prefect  {prefect.url}  login {prefect.login}"
+        )
+        terminal.say(logins)
+
+        from prefect_gitea.cli import run
+
+        stack.callback(flush_prefect)
+        ours = {"home": folder / "agent", "permission_mode": "ci", "exit": True, "ci": False}
+        access = {"gitea_url": forge.url, "gitea_access_token": SecretStr(token)}
+        settings = settings.model_copy(update=ours | access)
+        job = settings.model_copy(update={"repo": repo, "issue": issue, "directory": None})
+        with job.active():
+            result = run.main(argparse.Namespace(goal=None), job)
+        print(f"\n{logins}", flush=True)
+        if not result.pull_request_url:
+            terminal.say("\n".join(["The model did not solve the issue.", *result.errors]))
+        return 0 if result.pull_request_url else 1
+
+
+def _with_model(settings: Settings, stack: ExitStack) -> Settings:
+    if settings.base_url or settings.executor or settings.api_keys:
+        return settings
+    model = stack.enter_context(local_model(Console(stderr=True)))
+    local = {
+        "base_url": model.base_url,
+        "model": model.name,
+        "context_tokens": model.context_tokens,
+    }
+    return settings.model_copy(update=local | {"temperature": 0.2, "reply_tokens": 1024})
