@@ -37,8 +37,11 @@ def _protected(root: Path, globs: Sequence[str]) -> set[str]:
     if not globs:
         return set()
     # Matching each file of a large repository against each glob would take seconds.
-    starts = tuple(re.split(r"[*?\[]", g.lower().removeprefix("./").strip("/"))[0] for g in globs)
-    likely = (path for path in list_files(root) if path.lower().startswith(starts))
+    starts = [re.split(r"[*?\[]", g.removeprefix("./").strip("/"))[0] for g in globs]
+    lowered = tuple(map(str.lower, starts))
+    likely = [path for path in list_files(root) if path.lower().startswith(lowered)]
+    for named in (root / start for start in starts if start):  # a command can edit .gitignore
+        likely += (str(p.relative_to(root)) for p in (named, *named.rglob("*")) if p.is_file())
     return {path for path in likely if is_protected(path, globs) and _direct((root / path).parent)}
 
 

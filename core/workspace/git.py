@@ -1,6 +1,7 @@
 """Calling git: hooks off, no prompts, and paths taken literally."""
 
 import os
+import shutil
 import subprocess
 import tempfile
 import threading
@@ -15,6 +16,8 @@ import psutil
 from prefect_gitea.errors import GitError, StoppedError
 from prefect_gitea.workspace.reaper import MARKER
 
+# Found before any command runs: PATH may lead into the workspace, as with an active .venv.
+_PROGRAM = shutil.which("git") or "git"
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
     "core.fsmonitor=false",
@@ -69,10 +72,10 @@ class Git:
             records.writelines(os.fsencode(record) + b"\0" for record in stdin)
             records.seek(0)
             started = git.Git(self.root).execute(
-                ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *args],
+                [_PROGRAM, *(word for setting in _SETTINGS for word in ("-c", setting)), *args],
                 istream=records,
                 as_process=True,
-                env={**_ENVIRONMENT, **self.env},
+                env={**_ENVIRONMENT, "PATH": self._trusted_path(), **self.env},
             )
             assert started.proc
             output, errors = self._wait(started.proc)
@@ -83,6 +86,11 @@ class Git:
             cause = " ".join(line.strip() for line in lines if not line.startswith("hint:"))
             raise GitError(f"git {args[0]} failed: {cause[-1000:]}")
         return b""
+
+    def _trusted_path(self) -> str:
+        """For the programs that git starts, such as ssh and git-lfs."""
+        inside = f"{self.root}/"
+        return ":".join(f for f in os.get_exec_path() if f[:1] == "/" and not f.startswith(inside))
 
     def _wait(self, process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
         try:
