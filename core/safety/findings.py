@@ -102,9 +102,9 @@ def _assigned(hint: str, name: str) -> Rule:
     return Rule("assigned secret", "SECRET", re.compile(pattern), _password, hint=hint)
 
 
-# A git remote, an image like `logo@2x.png`, or a stand-in's name at a domain kept for examples.
+# A git remote, an image like `logo@2x.png`, or an address that is plainly a stand-in.
 _NO_ADDRESS = re.compile(
-    r"git@.*|.*@\d(\.\d)?x\.[a-z]+"
+    r"git@.*|foo@bar\.com|.*@\d(\.\d)?x\.[a-z]+"
     r"|(.|foo|bar|baz|user|name|test|me|you|someone|nobody|.?person)\d*@(.*\.)?example\.(com|net|org)"
 )
 _LINE = re.compile(r"[^\r\n]+")

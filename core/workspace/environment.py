@@ -65,6 +65,8 @@ def environment(home: Path, settings: Settings, *, setup: bool) -> dict[str, str
     path = os.pathsep.join([os.getenv("PATH", os.defpath), str(home / ".local/bin")])
     names = (*settings.pass_env, *(settings.setup_env if setup else ()))
     passed = {name: os.environ[name] for name in names if name in os.environ}
+    # Go's module cache is otherwise read-only, and the run's HOME could not be removed.
+    inherited["GOFLAGS"] = f"-modcacherw {inherited.get('GOFLAGS', '')}".strip()
     return managers | inherited | _UNATTENDED | {"HOME": str(home), "PATH": path} | passed
 
 
