@@ -51,6 +51,7 @@ def local_gitea(
     _write_config(folder, _defaults(folder, url, port), config or {})
     command = [str(program), "--work-path", str(folder), "--config", str(folder / "app.ini")]
     env = {"PATH": f"{os.environ['PATH']}{os.pathsep}{program.parent}"}
+    env["GIT_CONFIG_GLOBAL"] = str(folder / "gitconfig")  # Gitea rewrites the file named here.
 
     def run(*words: str) -> str:
         done = subprocess.run(
