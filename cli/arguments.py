@@ -60,6 +60,16 @@ COMMANDS = {
         },
         prefect="for credentials",
     ),
+    "serve": Command(
+        "Answer issues, reviews and red builds on Gitea.",
+        ("serve", "run", "model", "safety", "gitea", "output"),
+        prefect="never",  # It starts a server of its own, which has the UI and the scheduler.
+    ),
+    "setup": Command(
+        "Save the blocks. With --repo or --org, install the label and the webhook.",
+        ("serve", "gitea", "model"),
+    ),
+    "deploy": Command("Put the deployments on a work pool.", ("serve", "run", "safety")),
     "runs": Command("List runs with their state, tokens and pull request.", (), {"--json": SWITCH}),
     "doctor": Command("Check the set-up, and say how to mend it.", ("gitea", "model", "safety")),
     "demo": Command("Show the main job on a local Gitea and Prefect.", ("model",), prefect="never"),

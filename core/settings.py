@@ -1,5 +1,6 @@
 """Every option, declared once. A field here is a flag, a variable and a key of the config file."""
 
+import json
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -55,6 +56,27 @@ Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if type(v) i
 Choice = Annotated[T, BeforeValidator(lambda v: v.strip().lower() if type(v) is str else v)]
 Executor = Literal["openai", "gemini", "anthropic", "openrouter", "ollama", "mock"]
 PermissionMode = Literal["plan", "default", "accept-edits", "ci", "bypass"]
+
+
+class Recurring(BaseModel):
+    """A goal on a cron schedule."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    name: str = Field(pattern=r"^[a-z0-9][a-z0-9-]*$")
+    cron: str
+    repo: str = Field(pattern=r"^[\w.-]+/[\w.-]+$")
+    goal: str = Field(min_length=1)
+    base: str | None = None
+    verify: str | None = None
+    timezone: str | None = None
+
+
+def _tables(value: Any) -> Any:
+    """Tables come from TOML, or as JSON from a flag or a variable."""
+    items = value if type(value) in (list, tuple) else [value]
+    parsed = [json.loads(item) if type(item) is str else item for item in items]
+    return [table for item in parsed for table in (item if type(item) is list else [item])]
 
 
 class Options(BaseModel):
@@ -133,6 +155,28 @@ class Settings(Options):
     moderation_url: str | None = option(None, "safety", "An OpenAI-style moderation endpoint.")
     moderation_model: str | None = option(None, "safety", "The model that it should use.")
     moderation_key: SecretStr | None = option(None, "safety", "Its key.")
+
+    host: str = option("127.0.0.1", "serve", "The address that the receiver listens on.")
+    port: int = option(8080, "serve", "The receiver's port.", ge=0, le=65535)
+    prefect_port: int = option(4200, "serve", "The local Prefect server's port.", ge=0, le=65535)
+    pool: str | None = option(None, "serve", "The work pool whose workers run the flows.")
+    max_runs: int = option(4, "serve", "Served runs at once, on all workers together.", ge=1)
+    org: str | None = option(None, "serve", "An organisation to set up, or alone to serve.")
+    label: str = option("agent", "serve", "The label that hands an issue to the agent.")
+    allow_user: Names = option((), "serve", "Someone who may start runs without write access.")
+    approval: bool = option(False, "serve", "Wait for a go-ahead before running a plan.")
+    review_opened: bool = option(False, "serve", "Review each new pull request unasked.")
+    build_rounds: int = option(3, "serve", "Tries at fixing a red build.", ge=0)
+    resumes: int = option(3, "serve", "Times to resume a run whose process died.", ge=0)
+    sweep_seconds: float = option(30, "serve", "Seconds between looks at Gitea.", ge=1)
+    schedule: Annotated[tuple[Recurring, ...], BeforeValidator(_tables)] = option(
+        (), "serve", "A recurring goal, as JSON with name, cron, repo and goal."
+    )
+    webhook_url: str | None = option(None, "serve", "Where Gitea reaches the receiver.")
+    webhook_secret: SecretStr | None = option(
+        None, "serve", "Signs deliveries. `setup` makes one.", "GITEA_WEBHOOK_SECRET"
+    )
+    admin_token: SecretStr | None = option(None, "serve", "For `setup` to install the webhook.")
 
     ci: bool = option(False, "output", "Print one JSON object and never wait for input.")
     exit: bool = option(False, "output", "Do not ask for a next goal.")

@@ -192,15 +192,20 @@ class InClone:
             checkout.require_valid(name)
         if not (base_commit := checkout.tip(base)):
             raise UsageError(f"{self._name} has no branch {base}.")
-        name = job.schedule or opened.title
-        stem = f"{branch_name(name)}-{digest(job.schedule or opened.goal, base)[:6]}"
         branch = branch or first_free(
-            f"agent/issue-{opened.issue}" if opened.issue else f"agent/{stem}",
+            branch_stem(job, opened.title, opened.goal, base),
             lambda taken: bool(checkout.tip(taken) and not find_open(self._gitea, base, taken)),
         )
         commit = checkout.tip(branch) or base_commit
         found = {"branch": branch, "base": base, "commit": commit, "base_commit": base_commit}
         return opened.model_copy(update=found)
+
+
+def branch_stem(job: Job, title: str, goal: str, base: str) -> str:
+    """The name of a clone's branch, to which a number is added if it is taken."""
+    if job.issue:
+        return f"agent/issue-{job.issue}"
+    return f"agent/{branch_name(job.schedule or title)}-{digest(job.schedule or goal, base)[:6]}"
 
 
 def no_conflict_markers(paths: tuple[str, ...]) -> str:

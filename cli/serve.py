@@ -1,0 +1,68 @@
+"""`gitea-agent serve`: answer issues, reviews and red builds until interrupted."""
+
+import argparse
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from prefect import get_client
+from prefect import settings as prefect
+
+from prefect_gitea.deployments.local.prefect import local_prefect
+from prefect_gitea.deployments.service import listen, serving
+from prefect_gitea.deployments.webhook import webhook_secret
+from prefect_gitea.errors import UsageError
+from prefect_gitea.settings import Settings
+from prefect_gitea.workspace.reaper import MARKER, reaper
+
+
+def main(args: argparse.Namespace, settings: Settings) -> int:
+    listen(settings.host, settings.port).close()  # A busy port is told before the slow start.
+    with (
+        suppress(KeyboardInterrupt),
+        _prefect_server(settings),
+        serving(settings, settings.host, settings.port) as url,
+    ):
+        if not webhook_secret(settings):
+            print("There is no webhook secret, so deliveries are refused. `setup` makes one.")
+        print(
+            f"Serving on {url}/webhook, and looking at Gitea every {settings.sweep_seconds:g} s. "
+            "Ctrl-C stops.",
+            flush=True,
+        )
+        threading.Event().wait()
+    return 0
+
+
+@contextmanager
+def _prefect_server(settings: Settings) -> Iterator[None]:
+    """The user's, or else one on their Prefect home, which holds the blocks that `setup` saved."""
+    current = prefect.get_current_settings()
+    if current.api.url:
+        with get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                raise UsageError(
+                    f"Cannot reach Prefect at {current.api.url}: {error}. Check PREFECT_API_URL."
+                )
+        yield
+        return
+    if settings.pool:
+        raise UsageError("--pool needs PREFECT_API_URL: the server that the workers use.")
+    try:
+        listen("127.0.0.1", port := settings.prefect_port).close()
+    except UsageError:
+        port = 0
+    print("Starting a Prefect server.", flush=True)
+    with (
+        reaper(marker := uuid.uuid4().hex),
+        local_prefect(current.home, port, {MARKER: marker}) as server,
+        prefect.temporary_settings(
+            {
+                prefect.PREFECT_API_URL: f"{server.url}/api",
+                prefect.PREFECT_API_AUTH_STRING: server.login,
+            }
+        ),
+    ):
+        print(f"Prefect's UI is at {server.url}, with the login {server.login}", flush=True)
+        yield

@@ -1,0 +1,108 @@
+"""`gitea-agent setup`: save the blocks, and install the label and the webhook."""
+
+import argparse
+from pathlib import Path
+
+from prefect_gitea.blocks.credentials import GiteaCredentials
+from prefect_gitea.blocks.llm import LLM, NO_MODEL
+from prefect_gitea.deployments.webhook import (
+    checked_url,
+    install,
+    is_delivered,
+    save_webhook_secret,
+)
+from prefect_gitea.errors import AgentError, GiteaError, UsageError
+from prefect_gitea.forge.install import Place
+from prefect_gitea.gitea.client import Gitea
+from prefect_gitea.settings import Settings
+
+NOT_DELIVERED = (
+    "The webhook is installed, but Gitea's test delivery to {url} did not arrive. By default Gitea "
+    "calls only public addresses: add the receiver's host (or `loopback`, or `private`) to "
+    "ALLOWED_HOST_LIST in the [webhook] section of its app.ini, and restart it. If that is done, "
+    "check that Gitea can reach the address, and that `serve` has the same webhook secret. "
+    "Until then, `serve` finds requests by polling."
+)
+
+
+def main(args: argparse.Namespace, settings: Settings) -> int:
+    if settings.repo and settings.org:
+        raise UsageError("Give --repo or --org, not both.")
+    place = Place(settings.repo, settings.org) if settings.repo or settings.org else None
+    url = settings.webhook_url and checked_url(settings.webhook_url)
+    if url and not place:
+        raise UsageError("--webhook-url needs --repo OWNER/NAME or --org NAME.")
+    credentials, llm = _credentials(settings, needed=bool(place)), _llm(settings)
+    if not credentials and not llm:
+        raise UsageError(f"Nothing to save. Set GITEA_URL and GITEA_ACCESS_TOKEN. {NO_MODEL}")
+    if credentials:
+        with credentials.get_client() as gitea:
+            bot = _check(gitea, settings.repo)
+        credentials.save("default", overwrite=True)
+        print(f"Saved the Gitea Credentials block `default`: {bot} on {credentials.url}.")
+    if llm:
+        llm.save("default", overwrite=True)
+        print(f"Saved the LLM block `default`: {llm.model_name or llm.executor_name}.")
+    if url or settings.webhook_secret:
+        secret = save_webhook_secret(settings)
+    if credentials and place:
+        token = settings.admin_token or credentials.token
+        with credentials.model_copy(update={"token": token}).get_client() as gitea:
+            install(gitea, place, settings.label, url, secret if url else "")
+            print(f"The label `{settings.label}` is on {place}.")
+            print(
+                _tested(gitea, place, url, secret)
+                if url
+                else "No --webhook-url: `serve` will poll."
+            )
+    return 0
+
+
+def _credentials(settings: Settings, needed: bool) -> GiteaCredentials | None:
+    try:
+        found = GiteaCredentials.resolve(settings)
+    except UsageError as error:
+        if needed or settings.gitea_url or settings.gitea_access_token:
+            raise
+        print(f"No Gitea is saved. {error}")
+        return None
+    return found.model_copy(update={"ca_file": _absolute(found.ca_file)})
+
+
+def _llm(settings: Settings) -> LLM | None:
+    try:
+        found = LLM.resolve(settings)
+    except UsageError as error:
+        if str(error) != NO_MODEL:
+            raise
+        print(NO_MODEL)
+        return None
+    return found.model_copy(update={"mock_replies": _absolute(found.mock_replies)})
+
+
+def _absolute(path: str | None) -> str | None:
+    return path and str(Path(path).expanduser().absolute())
+
+
+def _check(gitea: Gitea, repo: str | None) -> str:
+    """The bot's name. A token that does not work never replaces a saved one."""
+    try:
+        bot = str(gitea.call("user_get_current")["login"])
+        if repo and not gitea.repo(repo).call("repo_get")["permissions"]["push"]:
+            raise UsageError(f"{bot} cannot write to {repo}. Add it as a collaborator who can.")
+    except GiteaError as error:
+        raise UsageError(str(error)) from None
+    return bot
+
+
+def _tested(gitea: Gitea, place: Place, url: str, secret: str) -> str:
+    match is_delivered(gitea, place, url, secret):
+        case False:
+            raise AgentError(NOT_DELIVERED.format(url=url))
+        case True:
+            return f"The webhook to {url} is installed, and a test delivery arrived."
+        case None:
+            return (
+                f"The webhook to {url} is installed, but not tested. To test it, run this again "
+                "while `serve` runs. A private address must be in Gitea's ALLOWED_HOST_LIST."
+            )

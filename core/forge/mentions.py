@@ -1,0 +1,81 @@
+"""Whether a text speaks to the bot, and whether it is one of the few fixed commands."""
+
+import re
+from typing import Literal
+
+from prefect_gitea.safety.hidden import visible
+
+Order = Literal["stop", "approve", "retry"]
+
+_ORDERS: dict[str, Order] = {
+    "stop": "stop",
+    "cancel": "stop",
+    "approve": "approve",
+    "approved": "approve",
+    "go": "approve",
+    "go ahead": "approve",
+    "lgtm": "approve",
+    "retry": "retry",
+    "try": "retry",
+}
+_POLITE = re.compile(
+    r"please|pls|thanks|hi|hey|ok|yes|can|could|would|you|now|again|this|the|it|plan|run|working|on"
+    r"|pr|pull|request"
+)
+_MERGING = re.compile(
+    r"merge|rebase|resolve|fix|conflicts?|base|branch|latest|in|into|onto|with|from|and|any|all"
+)
+_FENCE = re.compile(r" {0,3}(`{3,}|~{3,})")
+
+
+def mentions(text: str, bot: str) -> bool:
+    """A mention in code or in a quotation only talks about the bot."""
+    return bool(_mention(bot).search(_spoken(text)))
+
+
+def order(text: str, bot: str) -> Order | None:
+    return _ORDERS.get(" ".join(_words(text, bot)))
+
+
+def asks_for_review(text: str, bot: str) -> bool:
+    return _words(text, bot) in (["review"], ["re-review"])
+
+
+def asks_to_merge(text: str, bot: str, base: str) -> bool:
+    """To merge the base branch in. The agent never merges a pull request."""
+    said = " ".join(_words(text, bot))
+    target = rf"( in| onto| with| from)?( latest)? (base|{re.escape(base.lower())})( |$)"
+    conflicts = r"\b(resolve|fix)( any| all)?( merge)? conflicts?\b"
+    return bool(re.search(rf"^(merge|rebase)$|\b(merge|rebase){target}|{conflicts}", said))
+
+
+def asks_only_to_merge(text: str, bot: str, base: str) -> bool:
+    rest = (word for word in _words(text, bot) if word != base.lower())
+    return asks_to_merge(text, bot, base) and all(map(_MERGING.fullmatch, rest))
+
+
+def _mention(bot: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![^\s(\[])@{re.escape(bot)}(?![\w/-]|\.\w)", re.IGNORECASE)
+
+
+def _words(text: str, bot: str) -> list[str]:
+    said = _mention(bot).sub(" ", _unquoted(text)).lower()
+    return [word for word in re.findall(r"\w+(?:[./-]\w+)*", said) if not _POLITE.fullmatch(word)]
+
+
+def _unquoted(text: str) -> str:
+    return "\n".join(row for row in visible(text).splitlines() if not row.lstrip().startswith(">"))
+
+
+def _spoken(text: str) -> str:
+    rows, fence = [], ""
+    for row in _unquoted(text).splitlines():
+        marks = match[1] if (match := _FENCE.match(row)) else ""
+        if fence:
+            fence = "" if marks.startswith(fence) else fence
+        elif marks and "`" not in row.lstrip(" `"):
+            fence = marks
+        else:
+            pieces = re.split("`+", row)
+            rows += [*pieces[::2], pieces[-1]]
+    return "\n".join(rows)

@@ -1,0 +1,92 @@
+"""Runs that cannot speak for themselves: those whose process died, or never started."""
+
+from typing import Any
+
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.states import AwaitingRetry, Cancelled, Crashed
+
+from prefect_gitea.deployments.dispatch import RESUMED, Dispatcher
+from prefect_gitea.errors import ArgumentError, GiteaError
+from prefect_gitea.forge.status import failed, find_status, stopped
+from prefect_gitea.tasks.claim import mark_crashed
+from prefect_gitea.tasks.turn import SILENT_SECONDS, Silence
+
+PENDING_SECONDS = 300
+"""A pending run has no pulse yet, and a worker may be pulling an image for it."""
+REPORTED = "gitea-agent/reported"
+GAVE_UP = "GaveUp"
+LATEST = 30
+
+
+class Recovery:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._client = dispatcher.client
+        self._silence = Silence()
+
+    def run(self) -> None:
+        try:
+            self._bury()
+        except Exception:
+            self._silence = Silence()  # Nobody can beat on a server that is away.
+            raise
+        for run in self._runs({"name": {"any_": ["Crashed"]}}):
+            self._resume(run)
+        for run in self._runs({"name": {"any_": ["Failed", "Cancelled", GAVE_UP]}}, LATEST):
+            if run.labels.get(REPORTED) != str(run.state_id):
+                self._report(run)
+
+    def _bury(self) -> None:
+        runs = self._runs({"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}})
+        silent = self._silence.listen(runs)
+        for run in runs:
+            assert run.state
+            if silent[run.id] < (PENDING_SECONDS if run.state.is_pending() else SILENT_SECONDS):
+                continue
+            if run.state.is_cancelling():
+                self._client.set_flow_run_state(run.id, Cancelled(), force=True)
+            mark_crashed(self._client, run.id)
+
+    def _resume(self, run: FlowRun) -> None:
+        resumed = int(run.labels.get(RESUMED, 0))
+        if resumed >= self._dispatcher.settings.resumes:
+            why = f"The run's process died {resumed + 1} time(s), so it is not resumed again."
+            self._client.set_flow_run_state(run.id, Crashed(name=GAVE_UP, message=why), force=True)
+            return
+        mark_crashed(self._client, run.id)
+        self._client.update_flow_run_labels(run.id, {RESUMED: resumed + 1})
+        self._client.set_flow_run_state(run.id, AwaitingRetry(), force=True)
+        self._dispatcher.say(f"{run.name} crashed, and is queued again.")
+
+    def _report(self, run: FlowRun) -> None:
+        """Close the status comment, unless the run has done so."""
+        dispatcher, number = (
+            self._dispatcher,
+            run.parameters.get("issue") or run.parameters.get("pr"),
+        )
+        assert run.state
+        why = dispatcher.scrub(run.state.message or "The flow run failed.")
+        status = (
+            stopped(dispatcher.bot) if run.state.is_cancelled() else failed(dispatcher.bot, why)
+        )
+        try:
+            repo = dispatcher.gitea.repo(run.parameters["repo"])
+            comment = number and find_status(repo, number, dispatcher.bot, run.id)
+            if number and comment and not comment.ended:
+                comment.show(repo, number, status, dispatcher.link(run.id))
+        except ArgumentError:  # The run failed because its parameters are wrong.
+            pass
+        except GiteaError as error:
+            if error.status is None or error.status >= 500:
+                raise
+        self._client.update_flow_run_labels(run.id, {REPORTED: str(run.state_id)})
+
+    def _runs(self, state: dict[str, Any], limit: int | None = None) -> list[FlowRun]:
+        ours = {"any_": list(self._dispatcher.deployments.values())}
+        return self._client.read_flow_runs(
+            flow_run_filter=FlowRunFilter.model_validate({"state": state, "deployment_id": ours}),
+            sort=FlowRunSort.EXPECTED_START_TIME_DESC,
+            limit=limit,
+        )

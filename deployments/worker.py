@@ -1,0 +1,71 @@
+"""The Prefect worker that `serve` keeps beside itself when no pool is named."""
+
+import json
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from prefect.settings import get_current_settings
+from pydantic import SecretStr
+
+from prefect_gitea.deployments.definitions import OWN_POOL
+from prefect_gitea.deployments.local.programs import free_port, running
+from prefect_gitea.settings import Settings
+from prefect_gitea.tasks.served import HANDED
+
+RUN_COMMAND = shlex.join([sys.executable, "-m", "prefect.engine"])
+"""The worker's default starts more processes for each run, to fetch code that is installed here."""
+WITHHELD = {"admin_token", "webhook_secret", "schedule"}
+
+
+class Worker:
+    def __init__(self, settings: Settings, env: Mapping[str, str]) -> None:
+        self._log = settings.home / "logs" / "worker.log"
+        self._env = {
+            "PREFECT_WORKER_QUERY_SECONDS": "1",
+            **get_current_settings().to_environment_variables(exclude_unset=True),
+            "PREFECT_WORKER_WEBSERVER_HOST": "127.0.0.1",
+            "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "INFO",
+            "GITEA_AGENT_ADMIN_TOKEN": "",
+            HANDED: _handed(settings),
+            **env,
+        }
+        self._stack = ExitStack()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        self.keep_running()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def keep_running(self) -> None:
+        if self._process and self._process.poll() is None:
+            return
+        self._stack.close()
+        port = free_port()
+        start = ["worker", "start", "--pool", OWN_POOL, "--with-healthcheck"]
+        self._process = self._stack.enter_context(
+            running(
+                [sys.executable, "-P", "-m", "prefect", *start],
+                env=self._env | {"PREFECT_WORKER_WEBSERVER_PORT": str(port)},
+                log=self._log,
+                ready_url=f"http://127.0.0.1:{port}/health",
+            )
+        )
+
+
+def _handed(settings: Settings) -> str:
+    """For the worker's environment alone, since it holds the credentials."""
+
+    def plain(value: SecretStr | Path) -> str:
+        if isinstance(value, SecretStr):
+            return value.get_secret_value()
+        return str(value.expanduser().absolute())
+
+    return json.dumps(settings.model_dump(exclude_unset=True, exclude=WITHHELD), default=plain)

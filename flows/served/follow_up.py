@@ -1,0 +1,63 @@
+"""From a request on a pull request to new commits on its branch."""
+
+from itertools import islice
+
+from prefect import flow
+
+from prefect_gitea.agent.job import Job
+from prefect_gitea.agent.report import line
+from prefect_gitea.errors import UsageError
+from prefect_gitea.flows.solve import carry_out
+from prefect_gitea.result import Result
+from prefect_gitea.safety.hidden import visible
+from prefect_gitea.settings import Options
+from prefect_gitea.tasks.served import open_served
+from prefect_gitea.tasks.turn import turn_on
+
+NAMED_FILES = 30
+
+
+@flow(name="follow-up", persist_result=False)
+def follow_up(
+    repo: str,
+    pr: int,
+    goal: str | None = None,
+    merge_base: bool = False,
+    approval: bool = False,
+    options: Options | None = None,
+    credentials: str = "default",
+    llm: str = "default",
+) -> Result:
+    """Add commits to a pull request, on top of whatever people have pushed.
+
+    Args:
+        repo: A Gitea repository, as OWNER/NAME.
+        pr: The pull request's number.
+        goal: What to change.
+        merge_base: Merge the base branch in first, and resolve the conflicts.
+        approval: Wait for a go-ahead before running the plan.
+        options: How the run behaves.
+        credentials: The name of a Gitea credentials block.
+        llm: The name of an LLM block.
+    """
+    with open_served(repo, pr, approval, options, credentials, llm) as served:
+        if not (goal or merge_base):
+            raise UsageError("Nothing to do: give a goal, or switch on merge_base.")
+        services, pull = served.services, served.pull_request(pr)
+        if goal:
+            files = islice(served.repo.each("repo_get_pull_request_files", index=pr), NAMED_FILES)
+            title, paths = line(visible(pull["title"]), 200), [file["filename"] for file in files]
+            goal += (
+                f'\n\nThis was asked on the pull request "{title}", which is checked out and '
+                f"changes {', '.join(paths)}."
+            )
+        job = Job(
+            goal,
+            served.name,
+            verify=services.settings.verify,
+            pull_request=pr,
+            merge_base=merge_base,
+            occasion=services.flow_run_id,
+        )
+        with turn_on(services, served.name, pull["head"]["ref"]):
+            return carry_out(services, job)

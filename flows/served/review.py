@@ -1,0 +1,34 @@
+"""From a request for a review to one review."""
+
+from prefect import flow
+
+from prefect_gitea.flows.review import review_pull_request
+from prefect_gitea.result import Result
+from prefect_gitea.settings import Options
+from prefect_gitea.tasks.served import open_served
+from prefect_gitea.tasks.turn import turn_on
+
+
+@flow(name="review", persist_result=False)
+def review(
+    repo: str,
+    pr: int,
+    options: Options | None = None,
+    credentials: str = "default",
+    llm: str = "default",
+) -> Result:
+    """Review a pull request, with a summary and inline comments. It changes no code.
+
+    Args:
+        repo: A Gitea repository, as OWNER/NAME.
+        pr: The pull request's number.
+        options: How the run behaves.
+        credentials: The name of a Gitea credentials block.
+        llm: The name of an LLM block.
+    """
+    with (
+        open_served(repo, pr, False, options, credentials, llm) as served,
+        # The colon is in no branch's name: a review waits only for another review.
+        turn_on(served.services, served.name, f"review:{pr}"),
+    ):
+        return review_pull_request(served.services, served.name, pr)

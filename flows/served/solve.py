@@ -1,0 +1,56 @@
+"""From an issue, a goal or a schedule's tick to a pull request."""
+
+from prefect import flow
+from prefect.runtime import flow_run
+
+from prefect_gitea.agent.job import Job
+from prefect_gitea.agent.targets import branch_stem
+from prefect_gitea.flows.solve import carry_out
+from prefect_gitea.result import Result
+from prefect_gitea.settings import Options
+from prefect_gitea.tasks.served import open_served
+from prefect_gitea.tasks.turn import turn_on
+
+
+@flow(name="solve", persist_result=False)
+def solve(
+    repo: str,
+    issue: int | None = None,
+    goal: str | None = None,
+    base: str | None = None,
+    verify: str | None = None,
+    schedule: str | None = None,
+    approval: bool = False,
+    options: Options | None = None,
+    credentials: str = "default",
+    llm: str = "default",
+) -> Result:
+    """Open a pull request for an issue or a goal. A question gets an answer instead.
+
+    Args:
+        repo: A Gitea repository, as OWNER/NAME.
+        issue: The issue to resolve.
+        goal: What to achieve, or what to add to the issue's text.
+        base: The branch to start from and merge into.
+        verify: The command that must pass on the final tree.
+        schedule: The name of a recurring job, whose runs share one pull request.
+        approval: Wait for a go-ahead before running the plan.
+        options: How the run behaves.
+        credentials: The name of a Gitea credentials block.
+        llm: The name of an LLM block.
+    """
+    with open_served(repo, issue, approval, options, credentials, llm) as served:
+        settings = served.services.settings
+        job = Job(
+            goal,
+            served.name,
+            base=base or settings.base,
+            issue=issue,
+            verify=verify or settings.verify,
+            schedule=schedule,
+            occasion=schedule and str(flow_run.scheduled_start_time),
+        )
+        text = (goal or "").strip()
+        branch = branch_stem(job, text.split("\n")[0], text, job.base or served.default_branch)
+        with turn_on(served.services, served.name, branch):
+            return carry_out(served.services, job)

@@ -1,0 +1,163 @@
+"""A served run as people on Gitea see it: one comment, edited as the run goes on."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from prefect import get_client
+from prefect.client.schemas.objects import FlowRun
+
+from prefect_gitea.agent.prompts import fenced
+from prefect_gitea.agent.report import LISTED, code, line
+from prefect_gitea.errors import AgentError
+from prefect_gitea.forge.status import Status, StatusComment, failed, find_status, quoted, stopped
+from prefect_gitea.frontend import Frontend, NodeState
+from prefect_gitea.gitea.client import Gitea
+from prefect_gitea.plan.graph import Plan, describe
+from prefect_gitea.result import Result
+from prefect_gitea.tasks.approval import await_approval, is_approved
+from prefect_gitea.tasks.services import Services
+
+REQUEST = "gitea-agent/request"
+"""A label of a flow run that the receiver started: the key of its request."""
+EDIT_SECONDS = 1
+MARKS = {"completed": "✅", "cached": "✅", "failed": "❌", "skipped": "⏭️", "waiting": "⬜"}
+
+
+class Progress(Frontend):
+    """Changes are gathered and sent from a thread, so that a slow Gitea never holds up a node."""
+
+    def __init__(self, run: FlowRun, approval: bool) -> None:
+        super().__init__()
+        self._run = run
+        self._approval = approval
+        self._bot = ""
+        self._step = ""
+        self._plan: Plan | None = None
+        self._nodes: dict[str, NodeState] = {}
+        self._held: Status | None = None
+        """What the comment says in place of the progress."""
+        self._changed = threading.Event()
+        self._lock = threading.Lock()
+        self._scrub: Callable[[str], str] = str
+        self._send: Callable[[Status], None] = lambda _: None
+
+    def show_on(self, services: Services, repo: Gitea, number: int) -> None:
+        self._bot, self._scrub = (
+            services.gitea.call("user_get_current")["login"],
+            services.screen.scrub,
+        )
+        request = self._run.labels.get(REQUEST)
+        comment = self._find(repo, number, patience=10 if request else 1) or StatusComment(
+            str(request or "by-hand"), self._run.id
+        )
+
+        def send(status: Status) -> None:
+            nonlocal comment
+            comment = replace(comment, id=comment.show(repo, number, status, services.flow_run_url))
+
+        self._send = send
+        self._changed.set()
+
+    @contextmanager
+    def editing(self) -> Iterator[None]:
+        ended = threading.Event()
+
+        def edit() -> None:
+            while self._changed.wait() and not ended.is_set():
+                self._changed.clear()
+                self._flush()
+                ended.wait(EDIT_SECONDS)
+
+        threading.Thread(target=edit, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            self._changed.set()
+
+    def step(self, text: str) -> None:
+        if text != self._step:
+            self._step = text
+            self._changed.set()
+
+    def node_changed(self, name: str, state: NodeState) -> None:
+        self._nodes[name] = state
+        self._changed.set()
+
+    def planned(self, plan: Plan) -> None:
+        self._plan, self._step = plan, ""
+        if self._approval and plan.nodes and not is_approved(self._run, plan):
+            how = (
+                f"To run this plan, comment `@{self._bot} approve`, or resume the flow run. "
+                f"To drop it, comment `@{self._bot} stop`."
+            )
+            self._hold(Status("Waiting for approval", f"{quoted_plan(plan, self._scrub)}\n\n{how}"))
+            await_approval(self._run, plan)
+            self._held = None
+        self._changed.set()
+
+    def finished(self, result: Result) -> None:
+        if result.success:
+            self._hold(self._done(result))
+            return
+        with get_client(sync_client=True) as client:
+            state = client.read_flow_run(self._run.id).state
+        if state and (state.is_cancelling() or state.is_cancelled()):
+            self._hold(stopped(self._bot))
+        elif not self.stop.is_set():
+            self._hold(failed(self._bot, "\n".join(result.errors), self._listed()))
+        elif not (state and state.is_paused()):
+            self._hold(Status("Interrupted", "The run goes on when a worker is back."))
+
+    def _done(self, result: Result) -> Status:
+        address = result.pull_request_url
+        # An answer or a review, which needs a model and no plan, has a comment of its own.
+        said = result.text if self._plan or not result.model_calls else ""
+        parts = [
+            self._listed(),
+            said and quoted("\n\n".join(filter(None, [said, result.diff_stat]))),
+            result.branch and address and f"Pull request: #{address.rpartition('/')[2]}",
+        ]
+        return Status("Done", "\n\n".join(filter(None, parts)), ended=True)
+
+    def _working(self) -> Status:
+        step = self._step and code(self._scrub(self._step))
+        parts = [self._listed(), step, f"To stop it, comment `@{self._bot} stop`."]
+        return Status("Working", "\n\n".join(filter(None, parts)))
+
+    def _listed(self) -> str:
+        nodes = self._plan.nodes if self._plan else ()
+        rows = [
+            f"- {MARKS.get(self._nodes.get(node.id, 'waiting'), '⏳')} "
+            f"{code(self._scrub(node.id))} {code(self._scrub(describe(node)))}"
+            for node in nodes[:LISTED]
+        ]
+        return "\n".join(rows + [f"- and {len(nodes) - LISTED} more"] * (len(nodes) > LISTED))
+
+    def _find(self, repo: Gitea, number: int, patience: int) -> StatusComment | None:
+        """The receiver posts the comment just after it has created the run."""
+        for attempt in range(patience):
+            time.sleep(0.5 if attempt else 0)
+            if comment := find_status(repo, number, self._bot, self._run.id):
+                return comment
+        return None
+
+    def _hold(self, status: Status) -> None:
+        self._held = status
+        self._flush()
+
+    def _flush(self) -> None:
+        with self._lock:
+            try:
+                self._send(self._held or self._working())
+            except AgentError as error:
+                logging.getLogger(__name__).warning("No status comment: %s", line(str(error), 500))
+
+
+def quoted_plan(plan: Plan, scrub: Callable[[str], str]) -> str:
+    """Whole, because people approve exactly what they see."""
+    return fenced(scrub(plan.to_json()), "json")

@@ -1,0 +1,73 @@
+"""What surrounds every served flow: the operator's settings, the status comment and the turn."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from prefect.context import FlowRunContext
+
+from prefect_gitea.agent.targets import describe_repository
+from prefect_gitea.errors import GiteaError, UsageError
+from prefect_gitea.gitea.client import Gitea
+from prefect_gitea.settings import Options, Settings
+from prefect_gitea.tasks.progress import Progress
+from prefect_gitea.tasks.services import Services, open_services
+
+HANDED = "GITEA_AGENT_SERVED_SETTINGS"
+"""A variable that brings the options of `serve` or `deploy` to a run's process, as JSON."""
+
+
+@dataclass(frozen=True)
+class Served:
+    services: Services
+    repo: Gitea
+    name: str
+    default_branch: str
+
+    def pull_request(self, number: int) -> dict[str, Any]:
+        try:
+            return dict(self.repo.call("repo_get_pull_request", index=number))
+        except GiteaError as error:
+            if error.status == 404:
+                raise UsageError(f"{self.name} has no pull request #{number}.") from None
+            raise
+
+
+@contextmanager
+def open_served(
+    repo: str,
+    number: int | None,
+    approval: bool,
+    options: Options | None,
+    credentials: str,
+    llm: str,
+) -> Iterator[Served]:
+    """The body of a served flow. `number` is the issue or pull request on which it reports."""
+    context, settings = FlowRunContext.get(), served_settings()
+    assert context and context.flow_run
+    progress = Progress(context.flow_run, approval or settings.approval)
+    with (
+        settings.active(),
+        progress.active(),
+        progress.editing(),
+        open_services(options, credentials, llm) as services,
+    ):
+        found = describe_repository(services.gitea, repo)
+        confined = services.gitea.confined_to(found["full_name"])
+        if number:
+            progress.show_on(services, confined, number)
+        yield Served(services, confined, found["full_name"], found["default_branch"])
+
+
+def served_settings() -> Settings:
+    """Whoever can write an issue steers a served run, so what is unsaid takes the safe value."""
+    handed = os.getenv(HANDED)
+    settings = Settings.load(json.loads(handed)) if handed else Settings.current()
+    safe = {"sandbox": settings.sandbox or "required"}
+    offline = {"network": False} if settings.network is None and settings.sandbox != "off" else {}
+    # These name one piece of work, and would make every request the same one.
+    own = {"session": None, "git_branch": None, "fresh": False}
+    return settings.model_copy(update=safe | offline | own)

@@ -1,0 +1,325 @@
+"""One `gitea-agent serve` with its own Prefect server and worker, and a real Gitea's webhooks.
+
+The sweep runs only at the start, so everything later arrives by webhook.
+"""
+
+import json
+import os
+import re
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+import psutil
+import pytest
+from prefect import flow, get_client
+from prefect.deployments import run_deployment
+from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+from prefect_gitea import Gitea, RunError
+from prefect_gitea.deployments.webhook import install
+from prefect_gitea.flows.served.follow_up import follow_up
+from prefect_gitea.forge.install import Place, install_label
+from prefect_gitea.settings import Settings
+from tests.support.forge import (
+    WORKFLOW,
+    Talk,
+    commit,
+    eventually,
+    fail_job,
+    open_issue,
+    open_pull,
+    serve_command,
+)
+from tests.support.gitea import unique
+from tests.support.model import Raw, ScriptedModel, Silence
+from tests.support.runs import command, edit, is_planning, whole
+from tests.support.sandbox import need_sandbox
+
+SECRET = "the-webhook-secret"
+NOTE = {"note.txt": "old\n"}
+REWRITE = {"title": "Rewrite the note", "nodes": [edit("note.txt")]}
+
+
+@dataclass
+class Site:
+    org: str
+    bot: str
+    as_bot: Gitea
+    token: str
+    model: ScriptedModel
+    process: Any
+    ui: str
+    login: str
+    missed: Talk
+    scheduled: str
+
+
+def rewriting(text="new\n", plan=REWRITE):
+    return lambda request: plan if is_planning(request) else whole(text)
+
+
+@pytest.fixture(scope="module")
+def site(gitea_server, gitea, make_repo, tmp_path_factory):
+    folder, org, bot = tmp_path_factory.mktemp("serve"), unique("org"), unique("helper")
+    token = gitea_server.add_user(bot)
+    gitea.call("org_create", username=org)
+    units = dict.fromkeys(("repo.code", "repo.issues", "repo.pulls", "repo.actions"), "write")
+    team = gitea.call(
+        "org_create_team", org=org, name="bots", includes_all_repositories=True, units_map=units
+    )
+    gitea.call("org_add_team_member", id=team["id"], username=bot)
+    install_label(gitea, Place(org=org), "agent")
+    missed = open_issue(gitea.repo(scheduled := make_repo(NOTE, org=org)))
+    missed.label()
+    (config := folder / "config.toml").write_text(
+        f'gitea_access_token = "{token}"\nsweep_seconds = 3600\nresumes = 1\nno_cache = true\n'
+        f'[[schedule]]\nname = "weekly"\ncron = "0 3 29 2 *"\nrepo = "{scheduled}"\ngoal = "Tidy"\n'
+    )
+    with pytest.MonkeyPatch.context() as patch, ScriptedModel() as model:
+        need_sandbox(patch)
+        model.respond = rewriting()
+        env = os.environ | {
+            "GITEA_URL": gitea_server.url,
+            "GITEA_WEBHOOK_SECRET": SECRET,
+            "GITEA_AGENT_HOME": str(folder / "home"),
+            "PREFECT_HOME": str(folder / "prefect"),
+        }
+        flags = ("--config-file", config, "--base-url", model.url, "--model", model.name)
+        log = folder / "serve.log"
+        with serve_command(log, env, *flags, "--prefect-port", "0") as (process, url):
+            install(gitea, Place(org=org), "agent", f"{url}/webhook", SECRET)
+            ui, login = re.search(r"UI is at (\S+), with the login (\S+)", log.read_text()).groups()
+            missed.wait_for("Done")
+            with Gitea(gitea_server.url, token) as as_bot:
+                yield Site(org, bot, as_bot, token, model, process, ui, login, missed, scheduled)
+            children = psutil.Process(process.pid).children(recursive=True)
+        assert process.returncode == 0
+        assert not psutil.wait_procs(children, timeout=5)[1]
+        assert "Error" not in log.read_text()
+
+
+@pytest.fixture
+def client(site):
+    with (
+        temporary_settings(
+            {PREFECT_API_URL: f"{site.ui}/api", PREFECT_API_AUTH_STRING: site.login}
+        ),
+        get_client(sync_client=True) as client,
+    ):
+        site.model.requests.clear()
+        yield client
+
+
+@pytest.fixture
+def repo(site, client, gitea, make_repo):
+    return gitea.repo(make_repo(NOTE, org=site.org))
+
+
+def name(repo):
+    return "{owner}/{repo}".format(**repo.active)
+
+
+def bots_pull(site, repo, files):
+    return Talk(repo, open_pull(site.as_bot.repo(name(repo)), files).number)
+
+
+def read(repo, path, ref):
+    return repo.call("repo_get_raw_file", filepath=path, ref=ref)
+
+
+def state(client, run):
+    return client.read_flow_run(run).state
+
+
+def kill_run(site, run):
+    def its_process():
+        for child in psutil.Process(site.process.pid).children(recursive=True):
+            with suppress(psutil.Error):
+                is_a_run = "prefect.engine" in child.cmdline()
+                if is_a_run and child.environ()["PREFECT__FLOW_RUN_ID"] == str(run):
+                    return child
+        return None
+
+    eventually(its_process).kill()
+
+
+def test_an_issue_labelled_while_nothing_ran_gets_its_pull_request_at_the_start(site):
+    (status,) = site.missed.statuses()
+    assert "Pull request: #2" in status
+    assert re.search(rf"\({site.ui}/\S*/flow-run/{site.missed.run_id()}\)", status)
+    assert read(site.missed.repo, "note.txt", "agent/issue-1") == "new\n"
+
+
+def test_the_local_prefect_server_wants_its_password(site):
+    assert httpx.post(f"{site.ui}/api/flow_runs/filter").status_code == 401
+
+
+def test_an_issue_with_label_assignee_and_mention_makes_one_offline_run(site, repo, client):
+    offline = "test $(grep -c : /proc/net/dev) = 1 && ! env | grep -i gitea_agent_served"
+    site.model.respond = rewriting(plan=REWRITE | {"verify": offline})
+    issue = open_issue(repo, body=f"@{site.bot} see", labels=["agent"], assignees=[site.bot])
+
+    status = issue.wait_for("Done")
+
+    assert issue.comments() == [status]
+    assert "✅ `note.txt`" in status and "Verified" in status
+    (pull,) = repo.call("repo_list_pull_requests")
+    assert "Closes #1" in pull["body"]
+    assert [r["content"] for r in repo.call("issue_get_issue_reactions", index=1)] == ["eyes"]
+    (run,) = [r for r in client.read_flow_runs() if r.parameters["repo"] == name(repo)]
+    deployment = client.read_deployment(run.deployment_id)
+    assert site.token not in run.model_dump_json() + deployment.model_dump_json()
+
+
+def test_a_failure_says_how_to_retry_and_a_question_then_gets_an_answer(site, repo):
+    site.model.respond = lambda _: Raw(401, {"error": {"message": "The key has expired"}})
+    issue = open_issue(repo)
+    issue.say(f"@{site.bot} what does `$(reboot)` in the note mean?")
+    assert f"`@{site.bot} retry`" in (status := issue.wait_for("Failed"))
+    assert "401" in status
+
+    site.model.respond = lambda _: {"answer": f"Nothing. Ask @{site.bot} again."}
+    issue.say(f"@{site.bot} retry")
+    eventually(lambda: "**Done**" in issue.statuses()[0])
+
+    assert "`$(reboot)`" in site.model.requests[-1].text
+    assert "Nothing. Ask" in issue.comments()[-1]
+    assert len(issue.statuses()) == 1
+    assert not repo.call("repo_list_pull_requests")
+
+
+def test_a_requested_review_is_posted(site, repo):
+    comment = {"path": "more.txt", "line": 1, "body": "Say more."}
+    site.model.respond = lambda _: {"summary": "Too short.", "comments": [comment]}
+    pull = open_pull(repo, {"more.txt": "more\n"})
+    repo.call("repo_create_pull_review_requests", index=pull.number, reviewers=[site.bot])
+
+    pull.wait_for("Done")
+
+    (review,) = [r for r in repo.call("repo_list_pull_reviews", index=1) if r["state"] == "COMMENT"]
+    assert "Too short." in review["body"] and review["comments_count"] == 1
+
+
+def test_follow_ups_take_turns_keep_what_people_pushed_and_merge_the_base(site, repo, client):
+    go_on = threading.Event()
+
+    def respond(request):
+        if "<<<<<<<" in request.text or "Resolve the merge conflicts" in request.text:
+            return rewriting("both\n")(request)
+        go_on.wait(90)
+        return rewriting("reviewed\n")(request)
+
+    site.model.respond = respond
+    pull = bots_pull(site, repo, {"more.txt": "more\n"})
+    inline = [{"path": "more.txt", "new_position": 1, "body": "Mirror this in the note"}]
+    repo.call(
+        "repo_create_pull_review", index=1, event="REQUEST_CHANGES", body=" .", comments=inline
+    )
+    eventually(lambda: site.model.requests)
+    commit(repo, {"theirs.txt": "theirs\n"}, branch="work")
+    base = commit(repo, {"note.txt": "on main\n"}, "update", branch="main")
+    pull.say(f"@{site.bot} please merge main and resolve the conflicts")
+    eventually(lambda: "Waiting for another run" in "".join(pull.statuses()[1:]))
+    assert len(site.model.requests) == 1
+    go_on.set()
+
+    pull.wait_for("Done", 0)
+    pull.wait_for("Done", 1)
+
+    assert "On more.txt:1:\nMirror this in the note" in site.model.requests[0].text
+    assert [read(repo, path, "work") for path in ("note.txt", "theirs.txt")] == [
+        "both\n",
+        "theirs\n",
+    ]
+    merge = repo.call("repo_get_single_commit", sha="work")
+    assert base in [parent["sha"] for parent in merge["parents"]]
+
+
+def test_a_red_build_is_fixed_from_its_log(site, repo):
+    site.model.respond = rewriting("mended\n")
+    pull = bots_pull(site, repo, {".gitea/workflows/ci.yml": WORKFLOW})
+    fail_job(repo, "checking\nerror: note.txt is out of date")
+
+    pull.wait_for("Done")
+
+    assert "error: note.txt is out of date" in site.model.requests[0].text
+    assert read(repo, "note.txt", "work") == "mended\n"
+    assert len(pull.statuses()) == 1
+
+
+def test_a_schedule_keeps_one_pull_request(site, client):
+    repo, deployment = site.missed.repo, client.read_deployment_by_name("solve/gitea-agent")
+    (schedule,) = deployment.schedules
+    assert (schedule.slug, schedule.schedule.cron) == ("weekly", "0 3 29 2 *")
+    for text in ("first\n", "second\n"):
+        site.model.respond = rewriting(text)
+        run = run_deployment(deployment.id, parameters=schedule.parameters, poll_interval=0.5)
+        assert run.state.is_completed(), run.state.message
+
+    (pull,) = [p for p in repo.call("repo_list_pull_requests") if "weekly" in p["head"]["ref"]]
+    assert read(repo, "note.txt", pull["head"]["ref"]) == "second\n"
+
+
+def test_a_plan_waits_for_approval_even_after_a_stop_and_a_retry(site, repo, client):
+    site.model.respond = rewriting()
+    issue = open_issue(repo)
+    parameters = {"repo": name(repo), "issue": issue.number, "approval": True}
+    run = run_deployment("solve/gitea-agent", parameters=parameters, timeout=0).id
+    assert "Mend note.txt" in issue.wait_for("Waiting for approval")
+    eventually(lambda: state(client, run).is_paused())
+    issue.say(f"@{site.bot} stop")
+    issue.wait_for("Stopped")
+    issue.say(f"@{site.bot} retry")
+    eventually(lambda: state(client, run).is_paused())
+    assert len(site.model.requests) == 1
+
+    issue.say(f"@{site.bot} go ahead!")
+
+    issue.wait_for("Done")
+    assert len(site.model.requests) == 2
+    assert len(repo.call("repo_list_pull_requests")) == 1
+
+
+def test_a_comment_stops_a_running_command(site, repo, client):
+    site.model.respond = lambda _: {"nodes": [command("nap", "sleep 987")]}
+    issue = open_issue(repo, assignees=[site.bot])
+    eventually(lambda: "⏳ `nap`" in "".join(issue.statuses()))
+
+    issue.say(f"Please stop, @{site.bot}")
+
+    eventually(lambda: state(client, issue.run_id()).is_cancelled())
+    assert "**Stopped**" in issue.statuses()[0]
+    assert not repo.call("repo_list_pull_requests")
+
+
+def test_a_killed_run_is_resumed_without_planning_again_but_not_for_ever(site, repo, client):
+    site.model.respond = lambda request: REWRITE if is_planning(request) else Silence()
+    issue = open_issue(repo, labels=["agent"])
+    for calls in (2, 3):
+        eventually(lambda calls=calls: len(site.model.requests) == calls)
+        kill_run(site, issue.run_id())
+
+    assert "died 2 time(s)" in issue.wait_for("Failed")
+    assert state(client, issue.run_id()).is_crashed()
+    assert sum(map(is_planning, site.model.requests)) == 1
+
+
+def test_a_served_flow_is_a_subflow_and_explains_a_wrong_number(site, repo):
+    @flow
+    def parent():
+        return follow_up(name(repo), 99, "Do it")
+
+    settings = Settings.load({"gitea_url": repo.url, "gitea_access_token": site.token})
+    with settings.active(), pytest.raises(RunError, match="has no pull request #99"):
+        parent()
+
+
+def test_each_form_describes_its_fields(client):
+    for flow_name in ("solve", "review", "follow-up", "fix-build"):
+        schema = client.read_deployment_by_name(f"{flow_name}/gitea-agent").parameter_openapi_schema
+        assert all(field.get("description") for field in schema["properties"].values())
+        assert "repo" in schema["required"]
+        assert "gitea_access_token" not in json.dumps(schema)
