@@ -4,12 +4,16 @@ from prefect import flow
 
 from prefect_gitea.agent.review import Reviewer
 from prefect_gitea.agent.review_diff import MOST_PARTS, in_parts, left_out
+from prefect_gitea.agent.review_pull import Earlier, Pull, Review
 from prefect_gitea.agent.review_text import compose
+from prefect_gitea.errors import AgentError
 from prefect_gitea.result import Result
 from prefect_gitea.safety.policy import Tier
 from prefect_gitea.settings import Options
 from prefect_gitea.tasks.review import post_review, read_parts, read_pull_request
 from prefect_gitea.tasks.services import Services, open_services
+
+ROUNDS = 3
 
 
 @flow(name="review", persist_result=False)
@@ -34,28 +38,25 @@ def review(
 
 
 def review_pull_request(services: Services, repo: str, pr: int) -> Result:
-    pull, earlier = read_pull_request(services, repo, pr)
-    services.progress["pull_request_url"] = services.gitea.web_url(repo, "pulls", pr)
-    if pull.head in earlier.heads:
-        return services.conclude(text=f"Commit {pull.head[:10]} is already reviewed.")
+    for _ in range(ROUNDS):
+        pull, earlier = read_pull_request(services, repo, pr)
+        services.progress["pull_request_url"] = services.gitea.web_url(repo, "pulls", pr)
+        if pull.head in earlier.heads:
+            return services.conclude(text=f"Commit {pull.head[:10]} is already reviewed.")
+        written = _write(services, pull, earlier)
+        if services.policy.verdict("repo_create_pull_review", Tier.MODERATE) == "no":
+            return services.conclude(text=f"Not posted: the permissions forbid it.\n\n{written}")
+        if post_review(services, repo, pull, written):
+            return services.conclude(text=str(written))
+        services.say("A new commit arrived. Reviewing that one.")
+    raise AgentError(f"#{pr} got a new commit during each of {ROUNDS} reviews. Try again later.")
 
+
+def _write(services: Services, pull: Pull, earlier: Earlier) -> Review:
     reviewer = Reviewer(services.model(), pull, earlier, services.cache.forget)
     parts = in_parts(pull.files, reviewer.room())
     found = read_parts(services, reviewer, parts[:MOST_PARTS])
-    unread = [
-        *(
-            (part, "no valid reply from the model")
-            for part, f in zip(parts, found, strict=False)
-            if not f
-        ),
-        *((part, "the diff is too large") for part in parts[MOST_PARTS:]),
-    ]
+    unread = [(parts[n], "no valid reply from the model") for n, f in enumerate(found) if not f]
+    unread += [(part, "the diff is too large") for part in parts[MOST_PARTS:]]
     findings, missed = list(filter(None, found)), left_out(pull.files, unread)
-    written = compose(pull, findings, earlier, missed, services.screen.scrub)
-
-    if services.policy.verdict("repo_create_pull_review", Tier.MODERATE) == "no":
-        services.say("The review is not posted, because the permissions forbid it.")
-    else:
-        post_review(services, repo, pull, written)
-    inline = (f"{c['path']}:{c['new_position']}: {c['body']}" for c in written.comments)
-    return services.conclude(text="\n\n".join([written.body, *inline]))
+    return compose(pull, findings, earlier, missed, services.screen.scrub)

@@ -78,6 +78,6 @@ def read_parts(
 
 
 @task(name="post-review", cache_policy=NO_CACHE, persist_result=False)
-def post_review(services: Services, repo: str, pull: Pull, review: Review) -> None:
+def post_review(services: Services, repo: str, pull: Pull, review: Review) -> bool:
     with _step(services, "Posting the review"), FileLock(services.settings.home / "review.lock"):
-        post_once(services.gitea.repo(repo), pull, review)
+        return post_once(services.gitea.repo(repo), pull, review)

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -136,15 +137,19 @@ def _pieces(file: FileDiff, tokens: int) -> Iterator[FileDiff]:
 
 def left_out(files: Sequence[FileDiff], unread: Sequence[tuple[Part, str]]) -> dict[str, str]:
     """By path, what the model did not see. `unread` holds parts, each with its reason."""
-    reasons = {file.path: file.note for file in files if not file.rows}
-    for file in files:
-        if any(len(row.text) > LONGEST_LINE for row in file.rows):
-            reasons[file.path] = "the ends of very long lines"
-    sizes = {file.path: len(file.rows) for file in files}
-    missed: dict[str, int] = {}
+    missed: Counter[str] = Counter()
+    reasons: defaultdict[str, list[str]] = defaultdict(list)
     for part, reason in unread:
         for piece in part:
-            missed[piece.path] = missed.get(piece.path, 0) + len(piece.rows)
-            partly = missed[piece.path] < sizes[piece.path]
-            reasons[piece.path] = f"in part, {reason}" if partly else reason
-    return reasons
+            missed[piece.path] += len(piece.rows)
+            reasons[piece.path].append(reason)
+    named = {}
+    for file in files:
+        if not file.rows:
+            named[file.path] = file.note
+        elif missed[file.path]:
+            partly = "in part, " if missed[file.path] < len(file.rows) else ""
+            named[file.path] = partly + " and ".join(dict.fromkeys(reasons[file.path]))
+        elif any(len(row.text) > LONGEST_LINE for row in file.rows):
+            named[file.path] = "the ends of very long lines"
+    return named

@@ -45,6 +45,10 @@ class Review:
     comments: list[dict[str, Any]]
     keys: list[str]
 
+    def __str__(self) -> str:
+        inline = (f"{c['path']}:{c['new_position']}: {c['body']}" for c in self.comments)
+        return "\n\n".join([self.body, *inline])
+
 
 def read_pull(repo: Gitea, number: int) -> Pull:
     """The diff comes from `refs/pull/N/head`, which follows a push only after a moment."""
@@ -116,10 +120,13 @@ def read_earlier(repo: Gitea, number: int) -> Earlier:
     return Earlier(frozenset(heads), frozenset(keys), tuple(comments), tuple(abandoned))
 
 
-def post_once(repo: Gitea, pull: Pull, review: Review) -> None:
+def post_once(repo: Gitea, pull: Pull, review: Review) -> bool:
+    """False if a push came meanwhile: Gitea would pin the comments to the new commit's lines."""
+    if _diffed_commit(repo, pull.number) != pull.head:
+        return False
     earlier = read_earlier(repo, pull.number)
     if pull.head in earlier.heads:
-        return
+        return True
     for pending in earlier.abandoned:
         repo.call("repo_delete_pull_review", index=pull.number, id=pending)
     marker = f"<!-- {MARK}:review:v1 {pull.head} {' '.join(review.keys)} -->"
@@ -135,3 +142,4 @@ def post_once(repo: Gitea, pull: Pull, review: Review) -> None:
     except GiteaError:
         if pull.head not in read_earlier(repo, pull.number).heads:  # Only the answer may be lost.
             raise
+    return True

@@ -16,9 +16,9 @@ from prefect_gitea.safety.hidden import without_invisible
 MOST_INLINE = 30
 LONGEST_TEXT = 4000
 _FENCE = re.compile(r"^ *(`{3,})([\w+-]*) *\n(.*?)\n *\1 *$", re.MULTILINE | re.DOTALL)
-_WORD = re.compile(r"`([^`]+)`|[^\s`]+|`")
+_WORD = re.compile(r"`([^`]+)`|[^\s`]+|.")
 _ACTIVE = re.compile(r"@|[#!]\d|://|www\.", re.IGNORECASE)
-_MARKUP = re.compile(r"[\\`*_\[\]<>&~|$#]|^(?=[-:=]{2,}$)[-:=]")
+_MARKUP = re.compile(r"[\\`*\[\]<>&~|$#]|(?<![^\W_])_|_(?![^\W_])|^(?=[-:=]{2,}$)[-:=]")
 
 
 def compose(
@@ -51,7 +51,7 @@ def compose(
         *(summaries or ["This pull request has no lines to review."]),
         *(["### Other comments", *elsewhere] if elsewhere else []),
         *(["### Not reviewed", scrub(_listed(left_out))] if left_out else []),
-        *([f"{repeated} comment(s) of an earlier review still apply."] if repeated else []),
+        *([f"{repeated} comment(s) would repeat an earlier review."] if repeated else []),
     ]
     return Review("\n\n".join(parts), inline, keys)
 
@@ -97,14 +97,15 @@ def inert(text: str) -> str:
 
 def _prose(text: str) -> str:
     """Gitea finds no mention, reference or link in code, so such a word becomes code."""
-
-    def word(found: re.Match[str]) -> str:
-        if not (found[1] or _ACTIVE.search(found[0])):
-            return _MARKUP.sub(r"\\\g<0>", found[0])
-        touching = found.string[found.end() : found.end() + 1] == "`" or _ACTIVE.search(
-            re.split(r"[\s`]", found.string[found.end() :], maxsplit=1)[0]
-        )
-        inner = found[1] or found[0]
-        return (code(inner, LONGEST_TEXT) if inner.strip() else "") + (" " if touching else "")
-
-    return "\n".join(_WORD.sub(word, line.strip()) for line in text.splitlines()).strip()
+    lines = []
+    for line in text.splitlines():
+        words: list[str] = []
+        for found in _WORD.finditer(line.strip()):
+            if quoted := (found[1] or "").strip() or (_ACTIVE.search(found[0]) and found[0]):
+                # Gitea would read touching backticks as one longer run.
+                gap = " " if words and words[-1].endswith("`") else ""
+                words.append(gap + code(quoted, LONGEST_TEXT))
+            else:
+                words.append(_MARKUP.sub(r"\\\g<0>", found[0]))
+        lines.append("".join(words))
+    return "\n".join(lines).strip()
