@@ -1,0 +1,1 @@
+"""Gitea, Prefect and the agent on one Docker host."""
