@@ -84,6 +84,8 @@ def measure(repository: Path, skip: int, count: int) -> dict[str, list[int]]:
             "BM25, source only": bm25_on_sources,
         }
         with Repo(root) as clone:
+            # No method reads an archive, and a partial clone may lack a large one.
+            clone.git.sparse_checkout("set", "--no-cone", "/*", "!*.gz", "!*.jar", "!*.zip")
             for case in islice(cases(clone), skip, skip + count):
                 clone.git.checkout("--force", "--detach", case.parent)
                 paths = clone.git.ls_files("-z").strip("\0").split("\0")
