@@ -11,8 +11,8 @@ from prefect_gitea.deployments.webhook import (
     is_delivered,
     save_webhook_secret,
 )
-from prefect_gitea.errors import AgentError, GiteaError, UsageError
-from prefect_gitea.forge.install import Place
+from prefect_gitea.errors import AgentError, UsageError
+from prefect_gitea.forge.install import Place, bot_name
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.settings import Settings
 
@@ -37,7 +37,7 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
         raise UsageError(f"Nothing to save. Set GITEA_URL and GITEA_ACCESS_TOKEN. {NO_MODEL}")
     if credentials:
         with credentials.get_client() as gitea:
-            bot = _check(gitea, settings.repo)
+            bot = bot_name(gitea, settings.repo)  # A wrong token must not replace a saved one.
         credentials.save("default", overwrite=True)
         print(f"Saved the Gitea Credentials block `default`: {bot} on {credentials.url}.")
     if llm:
@@ -82,17 +82,6 @@ def _llm(settings: Settings) -> LLM | None:
 
 def _absolute(path: str | None) -> str | None:
     return path and str(Path(path).expanduser().absolute())
-
-
-def _check(gitea: Gitea, repo: str | None) -> str:
-    """The bot's name. A token that does not work never replaces a saved one."""
-    try:
-        bot = str(gitea.call("user_get_current")["login"])
-        if repo and not gitea.repo(repo).call("repo_get")["permissions"]["push"]:
-            raise UsageError(f"{bot} cannot write to {repo}. Add it as a collaborator who can.")
-    except GiteaError as error:
-        raise UsageError(str(error)) from None
-    return bot
 
 
 def _tested(gitea: Gitea, place: Place, url: str, secret: str) -> str:

@@ -142,7 +142,7 @@ class Dispatcher:
 
     def _stop(self, run: FlowRun | None) -> None:
         if run and run.state and not run.state.is_completed():
-            state = Cancelling if run.state.is_running() else Cancelled
+            state = Cancelling if run.state.is_running() or run.state.is_pending() else Cancelled
             self.client.set_flow_run_state(
                 run.id, state(message="A comment stopped it."), force=True
             )

@@ -26,8 +26,9 @@ from prefect_gitea.deployments.receiver import receiver
 from prefect_gitea.deployments.recovery import Recovery
 from prefect_gitea.deployments.webhook import webhook_secret
 from prefect_gitea.deployments.worker import RUN_COMMAND, Worker
-from prefect_gitea.errors import AgentError, GiteaError, UsageError
+from prefect_gitea.errors import AgentError, UsageError
 from prefect_gitea.forge.events import Event
+from prefect_gitea.forge.install import bot_name
 from prefect_gitea.forge.sweep import Sweep
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.safety.screen import Screen
@@ -102,10 +103,7 @@ def _dispatcher(settings: Settings, client: SyncPrefectClient, stack: ExitStack)
     for secret in credentials.secrets():
         screen.add_secret(secret)
     gitea, frontend = stack.enter_context(credentials.get_client()), Frontend.current()
-    try:
-        bot = gitea.call("user_get_current")["login"]
-    except GiteaError as error:
-        raise UsageError(str(error)) from None
+    bot = bot_name(gitea, settings.repo)
     if settings.pool:
         deployments = deployed(client, settings.pool)
     else:

@@ -27,7 +27,7 @@ def is_approved(run: FlowRun, plan: Plan) -> bool:
 def await_approval(run: FlowRun, plan: Plan) -> None:
     """A deployment's run gives up its process and its slot, and starts again from its journal."""
     key = f"{_name(plan)}-{uuid.uuid4().hex}"
-    if run.deployment_id:
+    if run.deployment_id and not run.parent_task_run_id:  # Prefect suspends no subflow.
         suspend_flow_run(key=key)
     else:
         pause_flow_run(key=key, timeout=PAUSE_SECONDS, poll_interval=1)

@@ -101,11 +101,9 @@ def _refusal(who: str, settings: Settings) -> str:
 
 def _requests(thread: Thread, settings: Settings, since: datetime) -> Iterator[_Request]:
     is_open, is_pull = thread.issue["state"] == "open", bool(thread.issue["pull_request"])
-    said = list(_comments(thread))
+    said = [*(_opening(thread, settings) if is_open else ()), *_comments(thread)]
     if is_open and not is_pull:
         yield from _handovers(thread, settings.label)
-    if is_open:
-        said += _opening(thread, settings)
     if is_open and is_pull:
         said += [*_review_requests(thread), *_reviews(thread, settings.label)]
     for request in said:

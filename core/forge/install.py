@@ -33,6 +33,17 @@ class Place:
             ) from None
 
 
+def bot_name(gitea: Gitea, repo: str | None) -> str:
+    """The token's user, who must be able to write to `repo`."""
+    try:
+        bot = str(gitea.call("user_get_current")["login"])
+        if repo and not gitea.repo(repo).call("repo_get")["permissions"]["push"]:
+            raise UsageError(f"{bot} cannot write to {repo}. Add it as a collaborator who can.")
+    except GiteaError as error:
+        raise UsageError(str(error)) from None
+    return bot
+
+
 def install_label(gitea: Gitea, place: Place, name: str) -> None:
     labels = place.call(gitea, "issue_list_labels", "org_list_labels")
     if not any(is_label(label, name) for label in labels):

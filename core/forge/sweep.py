@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
-from prefect_gitea.errors import AgentError
+from prefect_gitea.errors import AgentError, GiteaError
 from prefect_gitea.forge.events import Notice
 from prefect_gitea.forge.thread import has_label, is_assigned
 from prefect_gitea.gitea.client import Gitea
@@ -39,8 +39,9 @@ class Sweep:
             name, before = repository["full_name"], len(problems)
             try:
                 issues = list(self._changed(repository))
-            except AgentError as error:
-                problems.append(f"{name}: {error}")
+            except GiteaError as error:
+                if error.status not in (403, 404):  # Those mean: no issues that the bot may see.
+                    problems.append(f"{name}: {error}")
                 continue
             numbers = sorted(issue["number"] for issue in issues if self._may_ask(issue, since))
             checks = [None] if repository["open_pr_counter"] else []

@@ -18,8 +18,11 @@ from prefect import flow, get_client
 from prefect.deployments import run_deployment
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
-from prefect_gitea import Gitea, RunError
-from prefect_gitea.deployments.webhook import install
+from prefect_gitea import LLM, AgentError, Gitea, GiteaCredentials, RunError
+from prefect_gitea.cli import setup
+from prefect_gitea.deployments.local.gitea import local_gitea
+from prefect_gitea.deployments.local.programs import free_port
+from prefect_gitea.deployments.webhook import install, webhook_secret
 from prefect_gitea.flows.served.follow_up import follow_up
 from prefect_gitea.forge.install import Place, install_label
 from prefect_gitea.settings import Settings
@@ -51,6 +54,7 @@ class Site:
     token: str
     model: ScriptedModel
     process: Any
+    url: str
     ui: str
     login: str
     missed: Talk
@@ -94,7 +98,9 @@ def site(gitea_server, gitea, make_repo, tmp_path_factory):
             ui, login = re.search(r"UI is at (\S+), with the login (\S+)", log.read_text()).groups()
             missed.wait_for("Done")
             with Gitea(gitea_server.url, token) as as_bot:
-                yield Site(org, bot, as_bot, token, model, process, ui, login, missed, scheduled)
+                yield Site(
+                    org, bot, as_bot, token, model, process, url, ui, login, missed, scheduled
+                )
             children = psutil.Process(process.pid).children(recursive=True)
         assert process.returncode == 0
         assert not psutil.wait_procs(children, timeout=5)[1]
@@ -323,3 +329,55 @@ def test_each_form_describes_its_fields(client):
         assert all(field.get("description") for field in schema["properties"].values())
         assert "repo" in schema["required"]
         assert "gitea_access_token" not in json.dumps(schema)
+
+
+# `setup` saves blocks named `default`, so its tests use this module's Prefect server too.
+def set_up(gitea, token, **flags):
+    setup.main(None, Settings.load({"gitea_url": gitea.url, "gitea_access_token": token} | flags))
+
+
+def test_setup_saves_the_blocks_and_installs_one_label_and_one_webhook_however_often_it_runs(
+    site, repo, gitea_server, capsys
+):
+    flags = {
+        "repo": name(repo),
+        "webhook_url": site.url,
+        "webhook_secret": SECRET,
+        "label": "robot",
+    }
+    flags |= {"base_url": site.model.url, "model": "saved"}
+    with pytest.raises(AgentError, match="--admin-token"):
+        set_up(repo, site.token, **flags)
+    for _ in range(2):
+        set_up(repo, site.token, admin_token=gitea_server.token, **flags)
+    with pytest.raises(AgentError, match="401"):
+        set_up(repo, "a-wrong-token")
+
+    assert capsys.readouterr().out.count("a test delivery arrived") == 2
+    assert [label["name"] for label in repo.call("issue_list_labels")] == ["robot"]
+    assert [hook["config"]["url"] for hook in repo.call("repo_list_hooks")] == [
+        f"{site.url}/webhook"
+    ]
+    assert GiteaCredentials.load("default").token.get_secret_value() == site.token
+    assert LLM.load("default").model == "saved"
+    assert webhook_secret(Settings()) == SECRET
+
+
+def test_setup_tests_an_organisations_webhook_before_anything_serves(
+    client, gitea, gitea_server, make_repo, capsys
+):
+    gitea.call("org_create", username=(org := unique("org")))
+    repo = gitea.repo(make_repo(org=org))
+    set_up(gitea, gitea_server.token, org=org, webhook_url=f"http://127.0.0.1:{free_port()}")
+    assert "a test delivery arrived" in capsys.readouterr().out
+    assert (len(gitea.call("org_list_hooks", org=org)), repo.call("repo_list_hooks")) == (1, [])
+
+
+def test_setup_explains_allowed_host_list_when_the_delivery_fails(site, client, tmp_path):
+    with (
+        local_gitea(tmp_path, config={"webhook": {"ALLOWED_HOST_LIST": "external"}}) as server,
+        Gitea(server.url, server.token) as gitea,
+    ):
+        repo = gitea.call("create_current_user_repo", name="r", auto_init=True)["full_name"]
+        with pytest.raises(AgentError, match="ALLOWED_HOST_LIST"):
+            set_up(gitea, server.token, repo=repo, webhook_url=site.url, webhook_secret=SECRET)

@@ -1,0 +1,208 @@
+"""The receiver, the sweep and the recovery, on a pool that has no worker."""
+
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx
+import pytest
+from fastapi.testclient import TestClient
+from prefect import get_client
+from prefect.client.schemas.filters import WorkPoolFilter
+from prefect.settings import PREFECT_API_AUTH_STRING, temporary_settings
+from prefect.states import Failed, Running
+
+from prefect_gitea import AgentError
+from prefect_gitea.deployments.definitions import deploy
+from prefect_gitea.deployments.inbox import Inbox
+from prefect_gitea.deployments.receiver import receiver
+from prefect_gitea.deployments.service import serving
+from prefect_gitea.forge.events import Notice, sign
+from prefect_gitea.forge.install import Place, install_label
+from prefect_gitea.settings import Settings
+from prefect_gitea.tasks.served import HANDED, served_settings
+from tests.support.forge import eventually, open_issue
+from tests.support.gitea import unique
+
+SECRET = "the-webhook-secret"
+
+
+@pytest.fixture
+def client(prefect):
+    with get_client(sync_client=True) as client:
+        yield client
+
+
+@pytest.fixture
+def pool(client):
+    deployments = deploy(Settings(), name := unique("pool"))
+    yield name
+    for deployment in deployments.values():
+        client.delete_deployment(deployment)
+    client.delete_work_pool(name)
+
+
+@pytest.fixture
+def name(gitea, make_repo, bot):
+    bot.join(name := make_repo())
+    install_label(gitea, Place(name), "agent")
+    return name
+
+
+@pytest.fixture
+def serve(pool, name, bot):
+    @contextmanager
+    def start(**options):
+        flags = {"gitea_url": bot.client.url, "gitea_access_token": bot.token, "repo": name}
+        flags |= {"pool": pool, "webhook_secret": SECRET, "sweep_seconds": 3600} | options
+        with serving(Settings.load(flags)) as url:
+            yield url
+
+    return start
+
+
+def runs(client, pool):
+    ours = WorkPoolFilter.model_validate({"name": {"any_": [pool]}})
+    return client.read_flow_runs(work_pool_filter=ours)
+
+
+def deliver(url, body, secret=SECRET):
+    body = body if isinstance(body, bytes) else json.dumps(body).encode()
+    signature = {"X-Gitea-Signature": sign(secret, body)} if secret else {}
+    headers = {"X-Gitea-Event-Type": "issue_label", **signature}
+    return httpx.post(f"{url}/webhook", content=body, headers=headers, timeout=30).status_code
+
+
+def event(name, number=1, sender="root"):
+    return {
+        "repository": {"full_name": name},
+        "issue": {"number": number},
+        "sender": {"login": sender},
+    }
+
+
+def test_only_a_signed_and_well_formed_delivery_is_accepted(serve, name):
+    with serve() as url:
+        assert deliver(url, event(name), secret=None) == 401
+        assert deliver(url, event(name), secret="another") == 401
+        for bad in (b"{", b"[]", b"\xff", b"[" * 100_000, event(name, "x"), event("../x")):
+            assert deliver(url, bad) == 400
+        assert deliver(url, b" " * (11 * 1024 * 1024)) == 413
+        chunks = (b" " * 1024 * 1024 for _ in range(11))
+        assert httpx.post(f"{url}/webhook", content=chunks).status_code == 413
+        assert deliver(url, {"ref": "refs/heads/main"}) == 200
+        assert deliver(url, event(name, sender="bot")) == 200
+        assert deliver(url, event(name)) == 202
+        assert httpx.get(f"{url}/health").json() == {"status": "ok", "deliveries": 3}
+
+
+def test_duplicates_and_a_restart_make_one_run_for_each_request(serve, gitea, name, client, pool):
+    with serve() as url:
+        issues = [open_issue(gitea.repo(name), labels=["agent"]) for _ in range(3)]
+        with ThreadPoolExecutor(12) as senders:
+            answers = senders.map(lambda n: deliver(url, event(name, n % 3 + 1)), range(12))
+        assert set(answers) == {202}
+        for issue in issues:
+            issue.wait_for("Queued")
+    for comment in gitea.repo(name).call("issue_get_comments", index=1):
+        gitea.repo(name).call("issue_delete_comment", id=comment["id"])
+    last = open_issue(gitea.repo(name), labels=["agent"])
+    with serve():
+        last.wait_for("Queued")
+
+    assert sorted(run.parameters["issue"] for run in runs(client, pool)) == [1, 2, 3, 4]
+    assert [len(issue.comments()) for issue in issues] == [1, 1, 1]
+
+
+def test_without_a_webhook_it_polls_and_a_queued_run_can_be_stopped(
+    serve, gitea, name, client, bot
+):
+    with serve(sweep_seconds=1, approval=True):
+        issue = open_issue(gitea.repo(name))
+        issue.say(f"@bot log in with {bot.token}")
+        issue.wait_for("Queued")
+        stop = issue.say("@bot stop")
+        issue.wait_for("Stopped")
+        issue.say("@bot now something else")
+        issue.wait_for("Queued", 1)
+        idle = issue.say("@bot approve")
+        reactions = eventually(lambda: issue.repo.call("issue_get_comment_reactions", id=idle))
+
+    first, second = (client.read_flow_run(issue.run_id(nth)) for nth in (0, 1))
+    assert first.state.is_cancelled() and second.state.is_scheduled()
+    assert first.parameters["approval"] and bot.token not in first.parameters["goal"]
+    assert reactions[0]["content"] == "confused"
+    assert issue.repo.call("issue_get_comment_reactions", id=stop)[0]["content"] == "+1"
+
+
+def test_a_silent_run_is_resumed_and_one_that_failed_unheard_is_reported(
+    serve, gitea, name, client
+):
+    silent, unheard = (open_issue(gitea.repo(name), labels=["agent"]) for _ in range(2))
+    with serve():
+        client.set_flow_run_state(run := silent.run_id(), Running(), force=True)
+        client.set_flow_run_state(unheard.run_id(), Failed(message="Set GITEA_URL"), force=True)
+        assert "Set GITEA_URL" in unheard.wait_for("Failed")
+        eventually(lambda: client.read_flow_run(run).state.is_scheduled())
+    assert "Crashed" in [state.name for state in client.read_flow_run_states(run)]
+
+
+def test_a_recorded_event_outlives_the_process_that_could_not_act_on_it(client):
+    prefix, notice, failures, seen = unique("inbox"), Notice("a/b", 7), [], []
+
+    def fail(_):
+        raise AgentError("Gitea is down")
+
+    with Inbox(client, prefix, fail, failures.append) as inbox:
+        inbox.record(notice).result()
+        eventually(lambda: failures)
+    with Inbox(client, prefix, seen.append, failures.append) as inbox:
+        inbox.reload()
+        eventually(lambda: seen)
+    assert seen == [notice]
+    assert not [each for each in client.read_variables() if each.name.startswith(prefix)]
+
+
+def test_an_event_that_prefect_does_not_record_is_answered_with_503(prefect):
+    wrong = {PREFECT_API_AUTH_STRING: "admin:wrong"}
+    with (
+        temporary_settings(wrong),
+        get_client(sync_client=True) as client,
+        Inbox(client, unique("inbox"), print, print) as inbox,
+    ):
+        app = receiver(SECRET, lambda kind, event: inbox.record(event.notice(kind, "bot")))
+        body = json.dumps(event("a/b")).encode()
+        headers = {"X-Gitea-Signature": sign(SECRET, body)}
+        assert TestClient(app).post("/webhook", content=body, headers=headers).status_code == 503
+
+
+def test_a_worker_is_sandboxed_and_offline_unless_told_otherwise(client, pool, monkeypatch):
+    def on_a_worker(**flags):
+        deploy(Settings.load({"gitea_access_token": "a-secret-token"} | flags), pool)
+        variables = client.read_deployment_by_name(f"solve/{pool}").job_variables
+        assert "a-secret-token" not in str(variables)
+        monkeypatch.setenv(HANDED, variables["env"][HANDED])
+        return served_settings()
+
+    strict, open_ = on_a_worker(session="x"), on_a_worker(sandbox="off", network=True, max_runs=2)
+    assert (strict.sandbox, strict.network, strict.session) == ("required", False, None)
+    assert (open_.sandbox, open_.network) == ("off", True)
+    assert client.read_work_pool(pool).concurrency_limit == 2
+
+
+@pytest.mark.parametrize("wrong", [{"cron": "daily"}, {"timezone": "Mars"}, {"name": "A b"}])
+def test_a_wrong_schedule_is_named(prefect, wrong):
+    job = {"name": "tidy", "cron": "0 3 * * *", "repo": "a/b", "goal": "Tidy"} | wrong
+    with pytest.raises(AgentError, match=f"schedule.*{next(iter(wrong))}"):
+        deploy(Settings.load({"schedule": [json.dumps(job)]}), unique("pool"))
+
+
+def test_a_busy_port_and_a_pool_without_deployments_are_explained(prefect, gitea_env):
+    settings = Settings.load({"pool": "nowhere"})
+    with pytest.raises(AgentError, match="deploy --pool nowhere"), serving(settings):
+        pass
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(AgentError, match="Cannot listen"), serving(settings, port=port):
+            pass
