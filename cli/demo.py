@@ -2,8 +2,10 @@
 
 import argparse
 import os
+import secrets
 import tempfile
-from contextlib import ExitStack
+import threading
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from pydantic import SecretStr
@@ -53,7 +55,26 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
         print(f"\n{logins}", flush=True)
         if not result.pull_request_url:
             terminal.say("\n".join(["The model did not solve the issue.", *result.errors]))
+        if terminal.interactive:
+            _keep_serving(settings, admin, repo, terminal)
         return 0 if result.pull_request_url else 1
+
+
+def _keep_serving(settings: Settings, admin: Gitea, repo: str, terminal: Frontend) -> None:
+    from prefect_gitea.deployments.service import serving
+    from prefect_gitea.deployments.webhook import install
+    from prefect_gitea.forge.install import Place
+
+    secret = secrets.token_hex(16)
+    # Only the person at this terminal can ask for a run, so a missing sandbox need not stop it.
+    local = {"webhook_secret": SecretStr(secret), "sandbox": settings.sandbox or "auto"}
+    with suppress(KeyboardInterrupt), serving(settings.model_copy(update=local)) as url:
+        install(admin, Place(repo, None), settings.label, f"{url}/webhook", secret)
+        terminal.say(
+            f"\nThe agent is serving. Open an issue at {admin.web_url(repo, 'issues/new')} with "
+            f"the label `{settings.label}`, and it opens a pull request. Ctrl-C ends the demo."
+        )
+        threading.Event().wait()
 
 
 def _with_model(settings: Settings, stack: ExitStack) -> Settings:
@@ -65,4 +86,6 @@ def _with_model(settings: Settings, stack: ExitStack) -> Settings:
         "model": model.name,
         "context_tokens": model.context_tokens,
     }
-    return settings.model_copy(update=local | {"temperature": 0.2, "reply_tokens": 1024})
+    # It answers one request at a time, so a node may wait long for its turn.
+    tuning = {"temperature": 0.2, "reply_tokens": 1024, "model_timeout": 1800}
+    return settings.model_copy(update=local | tuning)

@@ -10,6 +10,7 @@ from uuid import UUID
 
 import httpx
 from prefect import get_client, get_run_logger
+from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 from prefect.states import Cancelled
 
@@ -136,14 +137,21 @@ def open_services(
         result = services.result(errors=[str(error) if expected else f"Unexpected: {error!r}"])
         services.frontend.finished(result)
         if isinstance(error, StoppedError):
-            with get_client(sync_client=True) as client:
-                client.set_flow_run_state(services.flow_run_id, Cancelled(), force=True)
+            _end_as_cancelled()
         failure = RunError(result, getattr(error, "exit_status", 1))
         raise failure.with_traceback(error.__traceback__) from None
     except BaseException:
         services.stop.set()
         services.frontend.finished(services.result(errors=["The run was interrupted."]))
         raise
+
+
+def _end_as_cancelled() -> None:
+    """Prefect fails a flow that raises, unless its own copy of the flow run has ended."""
+    if (context := FlowRunContext.get()) and context.flow_run:
+        with get_client(sync_client=True) as client:
+            client.set_flow_run_state(context.flow_run.id, state := Cancelled(), force=True)
+        context.flow_run.state = state
 
 
 @contextmanager

@@ -77,6 +77,11 @@ class Editor:
         self._in_part = {*targets.left_out, *(f.path for f in targets.files if not f.whole)}
         references = Page(self._survey, about, min(tokens // 5 + targets.tokens, tokens // 3))
         references.add(self._references(), tokens // 6)
+        if is_small(model):
+            # It copies a wrong answer that it is shown, and a test tells it more than a traceback.
+            told["failures"] = [replace(f, tried="").within(tokens // 12) for f in failures[-1:]]
+            if any(is_test(file.path) for file in references.files):
+                told["evidence"] = ""
         long = any(estimate_tokens(file.text) > LONG_FILE_TOKENS for file in targets.files)
         rules = render("edit_rules", in_place=long or bool(self._in_part) or not is_small(model))
         asked = render(

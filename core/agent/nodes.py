@@ -184,7 +184,7 @@ class NodeWork:
         if not self._node.validation:
             return None
         attempt.clean = False
-        outcome = workspace.shell.run(self._node.validation)
+        outcome = workspace.test(self._node.validation)
         return None if outcome.ok else Failure.of("The validation", outcome)
 
     def _keep(self, attempt: Attempt, output: str, fields: dict[str, Any]) -> NodeEnded:

@@ -12,6 +12,7 @@ from prefect_gitea.agent.plan_reply import Answer, read_reply
 from prefect_gitea.agent.prompts import render
 from prefect_gitea.agent.site import Site
 from prefect_gitea.agent.survey import Page, clipped, is_small, prompt_tokens
+from prefect_gitea.agent.validations import passable, supplied
 from prefect_gitea.codemap.failure import gist
 from prefect_gitea.codemap.mentions import is_test
 from prefect_gitea.errors import AgentError, ArgumentError, DeniedError, PlanError
@@ -64,7 +65,7 @@ class Planner:
                     raise PlanError("The reply was cut off at the token limit. Plan fewer nodes.")
                 reply = read_reply(talk.text, done)
                 if isinstance(reply, Plan):
-                    reply = self._passable(reply, brief, len(done))
+                    reply = self._with_validations(reply, brief, len(done))
                 self.admit(reply)
                 return reply
             except (PlanError, ArgumentError, DeniedError) as error:
@@ -96,13 +97,15 @@ class Planner:
         about = f"{goal}\n{evidence}"
         page = Page(self.site.survey, about, tokens * 3 // 4)
         page.add([*self.site.survey.named(brief.goal), *suspects], tokens // 3)
-        top_level = [path for path in ranked if "/" not in path]
-        page.add((p for p in top_level if PurePosixPath(p).stem.lower() == "readme"), tokens // 12)
-        page.add(filter(is_manifest, top_level), tokens // 20)
-        if not (small and suspects):
+        # A small model that knows where to look is only slowed and misled by more.
+        focused = small and bool(suspects and brief.failure)
+        if not focused:
+            top = [path for path in ranked if "/" not in path]
+            page.add((p for p in top if PurePosixPath(p).stem.lower() == "readme"), tokens // 12)
+            page.add(filter(is_manifest, top), tokens // 20)
             page.add([*self.site.survey.named(brief.evidence), *ranked[:3]], tokens // 8)
         shown = {file.path for file in page.files}
-        others = [path for path in ranked if path not in shown]
+        others = [] if focused else [path for path in ranked if path not in shown]
         request = render(
             "plan",
             conventions=conventions,
@@ -118,19 +121,12 @@ class Planner:
         )
         return [Message(role="system", content=rules), Message(role="user", content=request)]
 
-    def _passable(self, plan: Plan, brief: Brief, inherited: int) -> Plan:
-        """A check that fails now needs all the edits, so no single one can be held to it."""
-        fresh = plan.nodes[inherited:]
-        if not brief.failure or len(fresh) < 2:
+    def _with_validations(self, plan: Plan, brief: Brief, inherited: int) -> Plan:
+        if not brief.failure or not self.check:
             return plan
-        awaited = {parent for node in fresh for parent in node.depends_on}
-        last = [node.id for node in fresh if node.id not in awaited]
-        nodes = [
-            node.model_copy(update={"validation": None})
-            if node.validation == self.check and last != [node.id]
-            else node
-            for node in fresh
-        ]
+        nodes = passable(plan.nodes[inherited:], self.check)
+        if is_small(self.model):
+            nodes = supplied(nodes, self.check, brief.evidence, self.site.survey)
         return plan.model_copy(update={"nodes": (*plan.nodes[:inherited], *nodes)})
 
 

@@ -46,7 +46,12 @@ class Workspace:
     def check(self, command: str) -> Outcome:
         """Run a command alone, and remove whatever it leaves behind."""
         with self.attempts.open(None):
-            return self.shell.run(command)
+            return self.test(command)
+
+    def test(self, command: str) -> Outcome:
+        """Run a command inside an attempt. Its output is the same in any clone, for the cache."""
+        outcome = self.shell.run(command)
+        return outcome.model_copy(update={"output": outcome.output.replace(f"{self.root}/", "")})
 
     def set_up(self) -> None:
         """What `setup` writes stays in the workspace, and is no part of any patch."""

@@ -154,6 +154,39 @@ def test_without_a_valid_plan_one_node_edits_what_the_failure_names(project, mod
     assert result.verified and statuses(result) == {"fix": "completed"}
 
 
+def test_a_small_model_picks_from_the_sources_and_each_edit_gets_its_tests(
+    tmp_path, model, monkeypatch
+):
+    monkeypatch.setenv("GITEA_AGENT_CONTEXT_TOKENS", "4096")
+    case = "import unittest, {0}\nclass T(unittest.TestCase):\n  def test(_): assert {0}.{1}\n"
+    tests = {"test_add.py": case.format("add", "add(1, 2) == 3")}
+    tests["test_neg.py"] = case.format("neg", "neg(1) == -1")
+    wrong_once = [whole("def neg(a):\n    return 0\n")]
+    model.respond = lambda r: wrong_once.pop() if wrong_once and "Mend neg" in r.text else fixing(r)
+    project = checkout(tmp_path, BUGS | tests | {"README.md": "words " * 9000})
+
+    result = run(directory=project, verify="python3 -m unittest")
+
+    assert result.verified and [node.attempts for node in result.nodes] == [1, 2]
+    planning = model.requests[0]
+    assert "'enum': ['add.py', 'neg.py']" in str(planning.body["response_format"])
+    assert not planning.tools and "words" not in planning.text
+
+
+def test_the_context_is_fitted_to_the_model_and_says_what_it_left_out(tmp_path, model, monkeypatch):
+    monkeypatch.setenv("GITEA_AGENT_CONTEXT_TOKENS", "4096")
+    long = "".join(f"def step_{n}():\n    return {n}\n" for n in range(3000))
+    pair = "<<<<<<< SEARCH\n    return 1500\n=======\n    return 0\n>>>>>>> REPLACE"
+    model.script({"nodes": [edit("long.py")]}, whole("def step_1500():\n    return 0\n"), pair)
+    project = checkout(tmp_path, {"long.py": long, "README.md": "words\n" * 9000})
+
+    assert run("Make step_1500 in @long.py return 0", directory=project).success
+
+    for asked in model.requests:
+        assert "def step_1500" in asked.text and "left out" in asked.text and len(asked.text) < 7000
+    assert (project / "long.py").read_text() == long.replace("return 1500", "return 0")
+
+
 def test_a_new_plan_keeps_finished_work_and_cannot_change_the_check(project, model):
     model.script(
         {"verify": CHECK, "nodes": [edit("add.py")]},

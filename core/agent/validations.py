@@ -1,0 +1,51 @@
+"""Fitting a model's validations to a check that fails before the change."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from prefect_gitea.agent.survey import Survey
+from prefect_gitea.codemap.mentions import is_test
+from prefect_gitea.plan.graph import EditNode, Node
+
+_TAKES_TEST_FILES = re.compile(
+    r"(?:\S*python[\d.]* -m (?:unittest|pytest)|\S*pytest|node --test)(?: -[qvxb]+)*"
+)
+
+
+def passable(nodes: Sequence[Node], check: str) -> list[Node]:
+    """The whole check needs all the edits, so only a node that comes last can be held to it."""
+    awaited = {parent for node in nodes for parent in node.depends_on}
+    last = [node.id for node in nodes if node.id not in awaited]
+    return [
+        _validated(node, None) if node.validation == check and last != [node.id] else node
+        for node in nodes
+    ]
+
+
+def supplied(nodes: Sequence[Node], check: str, evidence: str, survey: Survey) -> list[Node]:
+    """Hold each edit to the failing tests that use its files and no other node's.
+
+    A small model writes no usable validation. Without one, a wrong edit would stay, and cost a
+    new plan in place of a retry.
+    """
+    tests = {test: set(survey.imports(test)) for test in filter(is_test, survey.named(evidence))}
+
+    def validation(node: Node) -> str | None:
+        if node.validation or not isinstance(node, EditNode):
+            return node.validation
+        if len(nodes) == 1:
+            return check
+        others = {path for other in nodes if other is not node for path in other.files or ()}
+        own = [
+            test
+            for test, used in tests.items()
+            if used & set(node.files or ()) and not used & others
+        ]
+        return f"{check} {shlex.join(own)}" if own and _TAKES_TEST_FILES.fullmatch(check) else None
+
+    return [_validated(node, validation(node)) for node in nodes]
+
+
+def _validated(node: Node, validation: str | None) -> Node:
+    return node.model_copy(update={"validation": validation})
