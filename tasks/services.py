@@ -149,9 +149,9 @@ def open_services(
 def _end_as_cancelled() -> None:
     """Prefect fails a flow that raises, unless its own copy of the flow run has ended."""
     if (context := FlowRunContext.get()) and context.flow_run:
+        context.flow_run.state = Cancelled()
         with get_client(sync_client=True) as client:
-            client.set_flow_run_state(context.flow_run.id, state := Cancelled(), force=True)
-        context.flow_run.state = state
+            client.set_flow_run_state(context.flow_run.id, context.flow_run.state, force=True)
 
 
 @contextmanager
