@@ -28,12 +28,8 @@ class Served:
     default_branch: str
 
     def pull_request(self, number: int) -> dict[str, Any]:
-        try:
+        with _explaining_404(f"{self.name} has no pull request #{number}."):
             return dict(self.repo.call("repo_get_pull_request", index=number))
-        except GiteaError as error:
-            if error.status == 404:
-                raise UsageError(f"{self.name} has no pull request #{number}.") from None
-            raise
 
 
 @contextmanager
@@ -58,7 +54,8 @@ def open_served(
         found = describe_repository(services.gitea, repo)
         confined = services.gitea.confined_to(found["full_name"])
         if number:
-            progress.show_on(services, confined, number)
+            with _explaining_404(f"{repo} has no issue or pull request #{number}."):
+                progress.show_on(services, confined, number)
         yield Served(services, confined, found["full_name"], found["default_branch"])
 
 
@@ -71,3 +68,13 @@ def served_settings() -> Settings:
     # These name one piece of work, and would make every request the same one.
     own = {"session": None, "git_branch": None, "fresh": False}
     return settings.model_copy(update=safe | offline | own)
+
+
+@contextmanager
+def _explaining_404(message: str) -> Iterator[None]:
+    try:
+        yield
+    except GiteaError as error:
+        if error.status == 404:
+            raise UsageError(message) from None
+        raise

@@ -63,6 +63,7 @@ def status_comments(comments: Iterable[Any], bot: str) -> list[StatusComment]:
 
 
 def find_status(repo: Gitea, number: int, bot: str, run: UUID) -> StatusComment | None:
+    repo.call("issue_get_issue", index=number)  # An unknown one is 404 here, and 500 below.
     posted = status_comments(repo.each("issue_get_comments", index=number), bot)
     return next((comment for comment in posted if comment.run == run), None)
 

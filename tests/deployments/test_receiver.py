@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 from fastapi.testclient import TestClient
-from prefect import get_client
+from prefect import flow, get_client
 from prefect.client.schemas.filters import WorkPoolFilter
 from prefect.settings import PREFECT_API_AUTH_STRING, temporary_settings
 from prefect.states import Failed, Running
@@ -18,6 +18,7 @@ from prefect_gitea.deployments.definitions import deploy
 from prefect_gitea.deployments.inbox import Inbox
 from prefect_gitea.deployments.receiver import receiver
 from prefect_gitea.deployments.service import serving
+from prefect_gitea.flows.served.follow_up import follow_up
 from prefect_gitea.forge.events import Notice, sign
 from prefect_gitea.forge.install import Place, install_label
 from prefect_gitea.settings import Settings
@@ -206,3 +207,12 @@ def test_a_busy_port_and_a_pool_without_deployments_are_explained(prefect, gitea
         port = taken.getsockname()[1]
         with pytest.raises(AgentError, match="Cannot listen"), serving(settings, port=port):
             pass
+
+
+def test_a_served_flow_is_a_subflow_and_explains_a_wrong_number(prefect, gitea_env, name):
+    @flow
+    def parent():
+        return follow_up(name, 99, "Do it")
+
+    with pytest.raises(AgentError, match="has no issue or pull request #99"):
+        parent()

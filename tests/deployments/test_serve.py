@@ -14,16 +14,15 @@ from typing import Any
 import httpx
 import psutil
 import pytest
-from prefect import flow, get_client
+from prefect import get_client
 from prefect.deployments import run_deployment
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
-from prefect_gitea import LLM, AgentError, Gitea, GiteaCredentials, RunError
+from prefect_gitea import LLM, AgentError, Gitea, GiteaCredentials
 from prefect_gitea.cli import setup
 from prefect_gitea.deployments.local.gitea import local_gitea
 from prefect_gitea.deployments.local.programs import free_port
 from prefect_gitea.deployments.webhook import install, webhook_secret
-from prefect_gitea.flows.served.follow_up import follow_up
 from prefect_gitea.forge.install import Place, install_label
 from prefect_gitea.settings import Settings
 from tests.support.forge import (
@@ -313,16 +312,6 @@ def test_a_killed_run_is_resumed_without_planning_again_but_not_for_ever(site, r
     assert sum(map(is_planning, site.model.requests)) == 1
 
 
-def test_a_served_flow_is_a_subflow_and_explains_a_wrong_number(site, repo):
-    @flow
-    def parent():
-        return follow_up(name(repo), 99, "Do it")
-
-    settings = Settings.load({"gitea_url": repo.url, "gitea_access_token": site.token})
-    with settings.active(), pytest.raises(RunError, match="has no pull request #99"):
-        parent()
-
-
 def test_each_form_describes_its_fields(client):
     for flow_name in ("solve", "review", "follow-up", "fix-build"):
         schema = client.read_deployment_by_name(f"{flow_name}/gitea-agent").parameter_openapi_schema
@@ -350,7 +339,7 @@ def test_setup_saves_the_blocks_and_installs_one_label_and_one_webhook_however_o
         set_up(repo, site.token, **flags)
     for _ in range(2):
         set_up(repo, site.token, admin_token=gitea_server.token, **flags)
-    with pytest.raises(AgentError, match="401"):
+    with pytest.raises(AgentError, match="refused the token"):
         set_up(repo, "a-wrong-token")
 
     assert capsys.readouterr().out.count("a test delivery arrived") == 2

@@ -145,7 +145,7 @@ def test_in_an_organisation_a_reading_team_is_refused_and_a_label_proves_write_a
     assert [type(ask) for ask in asked(mine, 2)] == [Note]
     label = gitea.call("org_list_labels", org=org)[0]["id"]
     gitea.repo(name).call("issue_add_label", index=2, labels=[label])
-    assert [type(ask) for ask in asked(mine, 2)] == [Work]
+    assert [ask.flow for ask in asked(mine, 2) if isinstance(ask, Work)] == ["solve"]
 
 
 def test_a_review_with_only_inline_comments_is_acted_on(writer, mine):
