@@ -6,9 +6,9 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from prefect import get_client
 from prefect import settings as prefect
 
+from prefect_gitea.cli.session import require_prefect
 from prefect_gitea.deployments.local.prefect import local_prefect
 from prefect_gitea.deployments.service import listen, serving
 from prefect_gitea.deployments.webhook import webhook_secret
@@ -39,12 +39,7 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
 def _prefect_server(settings: Settings) -> Iterator[None]:
     """The user's, or else one on their Prefect home, which holds the blocks that `setup` saved."""
     current = prefect.get_current_settings()
-    if current.api.url:
-        with get_client(sync_client=True) as client:
-            if error := client.api_healthcheck():
-                raise UsageError(
-                    f"Cannot reach Prefect at {current.api.url}: {error}. Check PREFECT_API_URL."
-                )
+    if require_prefect():
         yield
         return
     if settings.pool:

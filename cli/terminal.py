@@ -11,6 +11,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from prefect_gitea.errors import StoppedError
 from prefect_gitea.frontend import Frontend, NodeState
 from prefect_gitea.plan.graph import Plan, describe
 from prefect_gitea.result import Result
@@ -60,19 +61,22 @@ class Terminal(Frontend):
         print(plain(text), end="", flush=True)
 
     def confirm(self, question: str) -> bool:
-        while (answer := self.ask(f"{question} [y/n]").lower()[:1]) not in ("y", "n", ""):
-            pass
-        return answer == "y"
+        """Enter alone is no answer, since either one may lose work."""
+        while (answer := self._read(f"{question} [y/n]")) is not None:
+            if answer.lower().startswith(("y", "n")):
+                return answer.lower().startswith("y")
+        raise StoppedError("The question was not answered.")
 
     def ask(self, question: str) -> str:
-        if not self.interactive:
-            return ""
+        return (self.interactive and self._read(question)) or ""
+
+    def _read(self, question: str) -> str | None:
         with self._lock:
             self._still()
             try:
                 return self.console.input(plain(f"{question} ", "bold")).strip()
             except EOFError:
-                return ""
+                return None
 
     def planned(self, plan: Plan) -> None:
         table = Table("node", "kind", "after", "does", "check", box=None, header_style="dim")

@@ -27,6 +27,9 @@ def make_plan(run: Run) -> Answer | None:
     if (baseline := run.journal.last(Checked)) and not baseline.outcome.ok:
         run.failure = Failure.of("Before this step, the check", baseline.outcome)
     if run.journal.last(Planned):
+        if run.given and run.given != _binding_plan(run).plan:
+            _admit(run, run.given)
+            run.journal.append(run.journal.revised(run.given))
         return None
     plan = run.given or (Plan(nodes=()) if _only_a_clean_merge(run) else _ask(run, None))
     if isinstance(plan, Answer):
@@ -43,8 +46,9 @@ def plan_what_is_left(run: Run, failure: Failure) -> bool:
     assert planned
     if not services.has_model:
         return False
-    services.say(f"{failure.what}. Planning what is left.")
-    run.failure = failure
+    services.say(f"{failure.what.removesuffix('.')}. Planning what is left.")
+    # A refused reply has no output, and the planner still needs to see what is broken.
+    run.failure = replace(failure, output=failure.output.strip() or brief(run).evidence)
     done = [node for node in planned.plan.nodes if run.journal.finished(planned.key(node))]
     try:
         plan = _ask(run, done)
@@ -82,10 +86,11 @@ def given_check(run: Run) -> str | None:
 
 def required_checks(run: Run) -> list[str]:
     """The commands that must pass on the final tree, however often the plan was changed."""
-    first, *later = run.journal.all(Planned)
+    first = _binding_plan(run)
+    replanned = first != run.journal.last(Planned)
     abandoned = [
         node.validation
-        for node in (first.plan.nodes if first.by_user and later else ())
+        for node in (first.plan.nodes if first.by_user and replanned else ())
         if not run.journal.finished(first.key(node))
     ]
     markers = no_conflict_markers(run.opened.conflicts) if run.opened.conflicts else None
@@ -95,6 +100,12 @@ def required_checks(run: Run) -> list[str]:
 def detected_check(run: Run) -> Outcome | None:
     baseline = run.journal.last(Checked)
     return baseline.outcome if baseline and baseline.detected and not given_check(run) else None
+
+
+def _binding_plan(run: Run) -> Planned:
+    """The plan whose checks count: the user's latest, or else the model's first."""
+    plans = run.journal.all(Planned)
+    return next((planned for planned in reversed(plans) if planned.by_user), plans[0])
 
 
 def _run_baseline(run: Run) -> None:

@@ -144,7 +144,8 @@ def open_run(services: Services, job: Job, resume: bool = True) -> Iterator[Run]
         run = Run(services, job, given, opened, journal)
         if not run.opened.goal:
             raise UsageError("Nothing to do: give a goal, --issue N or --plan FILE.")
-        if opened.goal and (opened.repo, opened.title) != (run.opened.repo, run.opened.title):
+        other = (opened.repo, opened.title) != (run.opened.repo, run.opened.title)
+        if services.settings.session and opened.goal and other:
             raise UsageError(f'This session is busy with "{run.opened.title}". --fresh drops that.')
         services.meter.add(run.journal.usage())
         _expire(services)

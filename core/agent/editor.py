@@ -58,12 +58,15 @@ class Editor:
         self._in_part: set[str] = set()
 
     def request(self, model: Model, failures: Sequence[Failure], stuck: bool) -> Request:
-        tokens, brief = prompt_tokens(model), self._brief
+        tokens, brief, small = prompt_tokens(model), self._brief, is_small(model)
+        if small:  # It copies a wrong answer that it is shown.
+            failures = [replace(failure, tried="") for failure in failures[-1:]]
+        has_output = any(failure.output for failure in failures)
         told = {
             "conventions": self._survey.conventions(tokens // 10),
             "goal": clipped(brief.goal, tokens // 5),
             "instruction": clipped(self._node.instruction, tokens // 5),
-            "evidence": "" if failures else gist(brief.evidence, tokens // 10),
+            "evidence": "" if has_output else gist(brief.evidence, tokens // 10),
             "earlier": [replace(e, output=clipped(e.output, tokens // 40)) for e in brief.earlier][
                 :8
             ],
@@ -76,14 +79,9 @@ class Editor:
             targets.add([path], targets.tokens // (len(self._targets) - place))
         self._in_part = {*targets.left_out, *(f.path for f in targets.files if not f.whole)}
         references = Page(self._survey, about, min(tokens // 5 + targets.tokens, tokens // 3))
-        references.add(self._references(), tokens // 6)
-        if is_small(model):
-            # It copies a wrong answer that it is shown, and a test tells it more than a traceback.
-            told["failures"] = [replace(f, tried="").within(tokens // 12) for f in failures[-1:]]
-            if any(is_test(file.path) for file in references.files):
-                told["evidence"] = ""
+        references.add(self._references(tests=bool(failures) or not small), tokens // 6)
         long = any(estimate_tokens(file.text) > LONG_FILE_TOKENS for file in targets.files)
-        rules = render("edit_rules", in_place=long or bool(self._in_part) or not is_small(model))
+        rules = render("edit_rules", in_place=long or bool(self._in_part) or not small)
         asked = render(
             "edit",
             **told,
@@ -159,12 +157,12 @@ class Editor:
             or in_scope(self._survey.ranked(f"{about}\n{self._brief.goal}", evidence))
         )[:MOST_GUESSED]
 
-    def _references(self) -> list[str]:
+    def _references(self, tests: bool) -> list[str]:
         changed = [path for step in self._brief.earlier for path in step.paths]
-        failing = filter(is_test, self._survey.named(self._brief.evidence))
-        tests = [test for test in failing if set(self._survey.imports(test)) & set(self._targets)]
+        failing = filter(is_test, self._survey.named(self._brief.evidence if tests else ""))
+        own = [test for test in failing if set(self._survey.imports(test)) & set(self._targets)]
         imported = [path for target in self._declared for path in self._survey.imports(target)]
-        wanted = [*changed, *self._survey.named(self._node.instruction), *tests, *imported]
+        wanted = [*changed, *self._survey.named(self._node.instruction), *own, *imported]
         return [path for path in wanted if path not in self._targets][:20]
 
     def _is_dir(self, path: str) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Iterable
+from graphlib import TopologicalSorter
 from itertools import count
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -148,6 +149,15 @@ class Journal:
 
     def usage(self, prefix: str = "") -> Usage:
         return sum((reply.usage for reply in self.replies(prefix)), Usage())
+
+    def revised(self, plan: Plan) -> Planned:
+        """The user's edit of the plan. What is finished and unchanged up to a node stays so."""
+        earlier, parents = self.all(Planned)[-1], plan.parents()
+        nodes, inherited = {node.id: node for node in plan.nodes}, dict[str, int]()
+        for name in TopologicalSorter(parents).static_order():
+            if self.finished(earlier.key(nodes[name])) and inherited.keys() >= set(parents[name]):
+                inherited[name] = earlier.inherited.get(name, earlier.revision)
+        return Planned(plan=plan, revision=earlier.revision + 1, inherited=inherited, by_user=True)
 
     def recording(self, model: Model, label: str) -> Model:
         return _Recording(model, self, label)

@@ -12,7 +12,7 @@ from prefect_gitea.agent.loop import converse
 from prefect_gitea.agent.plan_reply import json_object
 from prefect_gitea.agent.prompts import render
 from prefect_gitea.agent.site import Site
-from prefect_gitea.agent.survey import clipped, prompt_tokens
+from prefect_gitea.agent.survey import clipped, is_small, prompt_tokens
 from prefect_gitea.errors import DeniedError, EditError
 from prefect_gitea.llm.messages import Message, Model, Request
 from prefect_gitea.plan.graph import AgentNode, CommandNode, EditNode
@@ -62,6 +62,8 @@ class NodeWork:
         return NodeEnded(key=self._key, id=self._node.id, usage=usage, **fields)
 
     def _edit(self, node: EditNode) -> NodeEnded:
+        if node.validation and self._brief.failure and not self.failures:
+            self._narrow_failure(node.validation)
         editor = Editor(node, self._brief, self._workspace, self._site.survey, self._site.screen)
         model = self._model(digest(editor.seen))
         reply = model.complete(editor.request(model, self.failures, self._stuck))
@@ -82,6 +84,14 @@ class NodeWork:
         except _OutdatedError:
             self._answers.pop()
             return self._edit(node)
+
+    def _narrow_failure(self, validation: str) -> None:
+        """The failures that belong to other nodes lead a small model astray."""
+        assert self._brief.failure
+        if is_small(self._site.model()) and f"`{validation}`" not in self._brief.failure.what:
+            outcome = self._workspace.check(validation)
+            if not outcome.ok:
+                self._brief = replace(self._brief, failure=Failure.of("The validation", outcome))
 
     def _command(self, node: CommandNode) -> NodeEnded:
         command = self._tried = self._repaired(node) if self.failures else node.command

@@ -23,6 +23,7 @@ from prefect_gitea.workspace.workspace import is_manifest
 
 TRIES = 3
 MOST_CHOICES = 8
+MOST_LINES = 40
 _NEW_PATH = re.compile(r"(?<![\w/.-])(?:[\w-]+/)*[\w-]+\.(?:py|[jt]sx?|mjs|go|rs|java|[ch]|md)\b")
 
 
@@ -65,7 +66,7 @@ class Planner:
                     raise PlanError("The reply was cut off at the token limit. Plan fewer nodes.")
                 reply = read_reply(talk.text, done)
                 if isinstance(reply, Plan):
-                    reply = self._with_validations(reply, brief, len(done))
+                    reply = self._mended(reply, brief, len(done))
                 self.admit(reply)
                 return reply
             except (PlanError, ArgumentError, DeniedError) as error:
@@ -121,13 +122,26 @@ class Planner:
         )
         return [Message(role="system", content=rules), Message(role="user", content=request)]
 
-    def _with_validations(self, plan: Plan, brief: Brief, inherited: int) -> Plan:
+    def _mended(self, plan: Plan, brief: Brief, inherited: int) -> Plan:
         if not brief.failure or not self.check:
             return plan
         nodes = passable(plan.nodes[inherited:], self.check)
         if is_small(self.model):
             nodes = supplied(nodes, self.check, brief.evidence, self.site.survey)
+            nodes = [self._in_the_users_words(node, brief.goal) for node in nodes]
         return plan.model_copy(update={"nodes": (*plan.nodes[:inherited], *nodes)})
+
+    def _in_the_users_words(self, node: Node, goal: str) -> Node:
+        """A small model's summary of a task is often wrong, and it then follows the summary."""
+        files = set(node.files or ())
+        said = [
+            line.strip("-* ")
+            for line in goal.split("\n")[:MOST_LINES]
+            if (named := self.site.survey.named(line)) and files.issuperset(named)
+        ]
+        if not said or not isinstance(node, EditNode):
+            return node
+        return node.model_copy(update={"instruction": clipped(" ".join(said), 200)})
 
 
 def _choices(brief: Brief, suspects: list[str], ranked: list[str]) -> list[str]:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from prefect_gitea.errors import UsageError, explain
 from prefect_gitea.settings import Patterns, parse_toml
-from prefect_gitea.workspace.git import Git
+from prefect_gitea.workspace.git import Git, list_files
 from prefect_gitea.workspace.paths import resolve
 
 PATH = ".gitea/agent.toml"
@@ -30,7 +30,8 @@ class RepositoryConfig(BaseModel):
     def load(cls, root: Path, base: str | None = None) -> Self:
         """Read it from `base`. Without one: from HEAD, or else from the folder."""
         data = Git(root).output("cat-file", "blob", f"{base or 'HEAD'}:./{PATH}", check=False)
-        if not data and not base and (root / PATH).is_file():
+        # An ignored file is outside every patch, so a command could have planted it unseen.
+        if not data and not base and (root / PATH).is_file() and PATH in list_files(root):
             data = resolve(root, PATH).read_bytes()
         try:
             return cls.model_validate(parse_toml(data, PATH))

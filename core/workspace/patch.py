@@ -5,15 +5,17 @@ import os
 import stat
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
-from prefect_gitea.errors import DeniedError
+from prefect_gitea.errors import DeniedError, EditError
 from prefect_gitea.workspace.paths import resolve
 
 PLAIN, PROGRAM, LINK = "100644", "100755", "120000"
+MAX_BYTES = 50_000_000
 
 Version = str | None
 """A file's mode and blob id, as git would list them. None means that there is no file."""
@@ -30,6 +32,12 @@ class Change(BaseModel):
 
     @classmethod
     def capture(cls, root: Path, path: str, before: Version) -> Self:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if (root / path).lstat().st_size > MAX_BYTES:
+                raise EditError(
+                    f"{path} is over the limit of {MAX_BYTES // 10**6} MB for a changed file. "
+                    "If it is a build product, add it to .gitignore."
+                )
         mode, content = _read(root / path)
         after = _version(mode, content)
         return cls(path=path, before=before, after=after, packed=zlib.compress(content))

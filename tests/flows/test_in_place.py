@@ -233,6 +233,12 @@ def test_a_new_test_that_fails_without_the_fix_is_reported(project):
     assert (project / "add.py").read_text() == FIXES["add.py"]
 
 
+def test_a_huge_file_and_settings_hidden_by_gitignore_are_not_taken(tmp_path):
+    project = checkout(tmp_path, {".gitignore": ".gitea\n", ".gitea/agent.toml": "not = = toml"})
+    result = run(directory=project, plan=plan(command("big", "truncate -s 51MB big")))
+    assert "limit of 50 MB" in result.errors[0] and not (project / "big").exists()
+
+
 def test_a_changed_manifest_runs_setup_again(tmp_path):
     config = {".gitea/agent.toml": 'setup = "cp requirements.txt got"', ".gitignore": "got\n"}
     project = checkout(tmp_path, config | {"requirements.txt": ""})

@@ -92,6 +92,13 @@ def test_a_node_whose_file_changed_is_redone_only_if_its_validation_fails(projec
     assert (project / "log").read_text().startswith(text)
 
 
+def test_an_edited_plan_in_a_session_keeps_its_unchanged_nodes(project):
+    run(directory=project, plan=GATED, session=str(project))
+    mended = plan(*GATED.nodes[:2], command("gate", "true", depends_on=["first"]))
+    result = run(directory=project, plan=mended, session=str(project))
+    assert statuses(result) == {"install": "cached", "first": "cached", "gate": "completed"}
+
+
 def test_a_retried_flow_run_continues_its_own_journal(project):
     failed = run(directory=project, plan=GATED)
     (project / "open").touch()
