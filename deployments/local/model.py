@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ FILES = (
 )
 # A penalty on repeated tokens works against a model that must copy most of a file.
 MODELFILE = '''\
-FROM ./weights
+FROM ./model.gguf
 TEMPLATE """{{- range .Messages }}<|im_start|>{{ .Role }}
 {{ .Content }}<|im_end|>
 {{ end }}<|im_start|>assistant
@@ -85,6 +86,7 @@ def local_model(
 
 def _download(console: Console, repository: str, weights: Path) -> None:
     try:
+        import gguf  # noqa: F401
         from huggingface_hub import hf_hub_download
     except ImportError:
         raise UsageError("This needs the `demo` extra: install prefect-gitea[demo].") from None
@@ -95,7 +97,7 @@ def _download(console: Console, repository: str, weights: Path) -> None:
             size = sum(info.file_size or 0 for info in infos)
             console.print(
                 f"Downloading {repository} ({decimal(size)}) to {weights}, where it is kept. "
-                f"Importing it needs about {decimal(size * 5 // 2)} more.",
+                f"Importing it needs about {decimal(size * 7 // 2)} more.",
                 markup=False,
             )
         # One by one, in this thread, so that Ctrl-C need not wait for a download to end.
@@ -106,13 +108,23 @@ def _download(console: Console, repository: str, weights: Path) -> None:
 
 
 def _import(ollama: Path, name: str, folder: Path, env: Mapping[str, str]) -> None:
+    """Ollama's import names no pre-tokenizer, and code is then split as the model never saw it."""
+
+    def run(*command: str | Path) -> str:
+        ended = subprocess.run(
+            command, cwd=folder, env={**os.environ, **env}, capture_output=True, errors="replace"
+        )
+        if ended.returncode:
+            reason = ended.stderr.rpartition("Error: ")[2].strip()
+            raise AgentError(f"Cannot import the model in {folder}: {reason[-500:]}")
+        return ended.stdout
+
+    (folder / "Modelfile").write_text("FROM ./weights\n")
+    run(ollama, "create", "--quantize", "q8_0", "draft")
+    draft = run(ollama, "show", "--modelfile", "draft").partition("\nFROM ")[2].partition("\n")[0]
+    rewrite = [sys.executable, "-m", "gguf.scripts.gguf_new_metadata", "--force"]
+    run(*rewrite, "--pre-tokenizer", "smollm", draft, "model.gguf")
     (folder / "Modelfile").write_text(MODELFILE)
-    created = subprocess.run(
-        [ollama, "create", "--quantize", "q8_0", name],
-        cwd=folder,
-        env={**os.environ, **env},
-        capture_output=True,
-    )
-    if created.returncode:
-        reason = created.stderr.decode(errors="replace").rpartition("Error: ")[2].strip()
-        raise AgentError(f"Ollama could not import the model in {folder}: {reason[-500:]}")
+    run(ollama, "create", name)
+    run(ollama, "rm", "draft")
+    (folder / "model.gguf").unlink()
