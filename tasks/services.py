@@ -13,6 +13,7 @@ from prefect import get_client, get_run_logger
 from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 from prefect.states import Cancelled
+from prefect.utilities.urls import url_for
 
 from prefect_gitea.blocks.credentials import GiteaCredentials
 from prefect_gitea.blocks.llm import LLM
@@ -43,7 +44,7 @@ class Services:
         self.meter = Meter(settings.max_tokens_total)
         self.cache = ReplyCache(settings.home / "replies", settings.cache_megabytes)
         self.flow_run_id: str = flow_run.id or ""
-        self.flow_run_url: str | None = flow_run.ui_url
+        self.flow_run_url = url_for("flow-run", obj_id=self.flow_run_id)
         self.progress: dict[str, Any] = {}
         """Fields of the result that hold however the flow ends."""
         self._log = get_run_logger()
