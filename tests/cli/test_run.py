@@ -60,7 +60,7 @@ def test_help_and_the_blocks_stay_light():
         return set(subprocess.check_output([sys.executable, "-c", listing], text=True).split())
 
     assert "prefect" not in imported("from prefect_gitea.cli.app import main; main(['--help'])")
-    modules = imported("import prefect; from prefect.blocks.core import Block")
+    modules = imported("import prefect.plugins; prefect.plugins.load_prefect_collections()")
     assert "prefect_gitea.blocks.llm" in modules
     assert not modules & {"openai", "git", "prefect_gitea.flows"}
 

@@ -158,7 +158,12 @@ def test_a_signal_leaves_no_child_and_the_node_starts_again_clean(project, tmp_p
     steps.write_text(plan(command("slow", text)).to_json())
     arguments = [AGENT, "run", "Fix it", "-d", project, "--plan", steps, "--sandbox", "off"]
     ci = ["--ci"] if how == signal.SIGTERM else []
-    with subprocess.Popen([*arguments, *ci], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [*arguments, *ci],
+        stdout=subprocess.PIPE,
+        # A suite that a shell put in the background inherits SIGINT as ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         until((project / "installed").exists)
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(how)

@@ -48,6 +48,10 @@ def runner_call(url, method, body, runner=None):
     return httpx.post(address, json=body, headers=headers).raise_for_status().json()
 
 
+def idle_hook(gitea):
+    return {"type": "gitea", "active": False, "config": {"url": gitea.url, "content_type": "json"}}
+
+
 def populate(gitea, server, make_repo, bot):
     """The value of each argument, under `name`, `group.name` or `action.name`."""
     org = gitea.orgs.create(username=unique("org"))["username"]
@@ -59,7 +63,7 @@ def populate(gitea, server, make_repo, bot):
     comment = bot.client.repo(name).issues.comments.create(index=1, body="Look, @root")["id"]
     release = repo.releases.create(tag_name="v1", tag_message="One")["id"]
     team = gitea.orgs.teams.list(org=org)[0]["id"]
-    hook = {"type": "gitea", "active": False, "config": {"url": gitea.url, "content_type": "json"}}
+    hook = idle_hook(gitea)
     upload = {"name": "a.txt", "attachment": "a"}
     repo.wiki.create(title="Home", content="Hello")
     repo.branches.protections.create(rule_name="release")
@@ -86,7 +90,6 @@ def populate(gitea, server, make_repo, bot):
     review = pull.pulls.reviews.create(event="COMMENT", body="Fine")["id"]
     pull.pulls.merge(do="merge")
     application = gitea.user.applications.create(name="sweep", redirect_uris=[gitea.url])
-    admin_hook = gitea.admin.hooks.create(**hook)
     return {
         **repo.active,
         **{f"{group}.actions.runners.runner_id": each["id"] for group, each in runners.items()},
@@ -120,7 +123,6 @@ def populate(gitea, server, make_repo, bot):
         "templates.gitignores.name": "Python",
         "templates.labels.name": "Default",
         "templates.licenses.name": "MIT",
-        "admin.hooks.id": admin_hook["id"],
         "notifications.threads.id": repo.notifications.list(all=True)[0]["id"],
         "orgs.hooks.id": gitea.orgs.hooks.create(org=org, **hook)["id"],
         "orgs.labels.id": gitea.orgs.labels.create(org=org, name="a", color="#000000")["id"],
@@ -155,9 +157,17 @@ def value(values, action, name):
     return next(values[key] for key in [*(f"{p}.{name}" for p in places), name] if key in values)
 
 
+@pytest.fixture
+def default_hook(gitea):
+    """Every repository that is made while it exists gets a copy."""
+    hook = gitea.admin.hooks.create(**idle_hook(gitea))["id"]
+    yield hook
+    gitea.admin.hooks.delete(id=hook)
+
+
 @pytest.mark.timeout(120)
-def test_every_get_operation_works(gitea, gitea_server, make_repo, bot):
-    values = populate(gitea, gitea_server, make_repo, bot)
+def test_every_get_operation_works(gitea, gitea_server, make_repo, bot, default_hook):
+    values = populate(gitea, gitea_server, make_repo, bot) | {"admin.hooks.id": default_hook}
     types = {"list": list, "json": dict, "boolean": bool, "text": str | bytes}
     failed = {}
     for action in (action for action in catalogue().values() if action.method == "GET"):
