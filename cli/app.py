@@ -1,5 +1,7 @@
 """The entry point: run one command, and turn however it ends into output and an exit status."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -16,6 +18,9 @@ from prefect_gitea.settings import Settings
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    # Importing Prefect makes many lasting objects, and searching them for cycles is slow.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Known before the arguments are parsed, because a wrong one must be reported as JSON too.
     ci = "--ci" in argv or os.getenv("GITEA_AGENT_CI", "").lower() in ("1", "true", "yes", "on")

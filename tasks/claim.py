@@ -107,7 +107,7 @@ def mark_crashed(client: SyncPrefectClient, flow_run_id: UUID) -> None:
 
 @contextmanager
 def _beating(storage: RunStorage, next_claim: str, services: Services) -> Iterator[None]:
-    ended = threading.Event()
+    ended, own = threading.Event(), RunStorage(storage.client, UUID(services.flow_run_id))
 
     def beat() -> None:
         last = time.time()
@@ -116,8 +116,7 @@ def _beating(storage: RunStorage, next_claim: str, services: Services) -> Iterat
                 # After a long silence, such as a laptop's sleep, another may have taken over.
                 if time.time() - last > DEAD_SECONDS / 2 and storage.starting(next_claim):
                     services.stop.set()
-                labels = {BEAT: time.time(), TOKENS: services.meter.total.spent}
-                storage.client.update_flow_run_labels(UUID(services.flow_run_id), dict(labels))
+                own.label({BEAT: time.time(), TOKENS: services.meter.total.spent})
                 last = time.time()
 
     thread = threading.Thread(target=beat, daemon=True)

@@ -18,7 +18,7 @@ from prefect_gitea.agent.journal import Finished, Journal, Opened
 from prefect_gitea.errors import StoppedError
 from prefect_gitea.tasks.claim import claim
 from prefect_gitea.tasks.services import Services
-from prefect_gitea.tasks.storage import RunStorage
+from prefect_gitea.tasks.storage import RunStorage, promptly
 
 TAG = "gitea-agent"
 
@@ -44,7 +44,7 @@ def own_journal(services: Services, identity: str) -> Iterator[tuple[UUID, Journ
             if journal.last(Finished) or not journal.last(Opened):
                 with suppress(httpx.HTTPError, ObjectNotFound):
                     if _registered(client, name) == storage.flow_run_id:
-                        client.delete_variable_by_name(name)
+                        promptly(lambda: client.delete_variable_by_name(name))
 
 
 def _register(own: RunStorage, name: str) -> UUID:

@@ -28,6 +28,7 @@ from prefect_gitea.result import CallResult, NodeResult, Result
 from prefect_gitea.tasks.claim import TOKENS
 from prefect_gitea.tasks.journal import TAG, own_journal
 from prefect_gitea.tasks.services import Services
+from prefect_gitea.tasks.storage import RunStorage
 from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.patch import Patch
 from prefect_gitea.workspace.workspace import exclusive
@@ -200,10 +201,10 @@ def _record(run: Run, keep_folder: bool) -> None:
     finished = run.journal.last(Finished)
     if finished or not keep_folder or not run.journal.last(Opened):
         shutil.rmtree(run.folder, ignore_errors=True)
-    address = finished and finished.result.pull_request_url
+    address = finished.result.pull_request_url if finished else None
     with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
-        labels = {TOKENS: run.services.meter.total.spent, PULL_REQUEST: address or ""}
-        client.update_flow_run_labels(UUID(run.services.flow_run_id), dict(labels))  # type: ignore[arg-type]
+        own = RunStorage(client, UUID(run.services.flow_run_id))
+        own.label({TOKENS: run.services.meter.total.spent, PULL_REQUEST: address or ""})
 
 
 def name_flow_run(run: Run) -> None:

@@ -1,14 +1,19 @@
-"""Write-once values that are kept with a flow run on the Prefect server."""
+"""What is kept with a flow run on the Prefect server: write-once values, and labels."""
 
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from uuid import UUID
 
 import httpx
 from prefect.client.orchestration import SyncPrefectClient
+from prefect.context import SettingsContext, get_settings_context
 
 from prefect_gitea.errors import AgentError
 
 EVERY = 1_000_000
+QUICK_TRIES = 20
 
 
 @dataclass(frozen=True)
@@ -31,3 +36,20 @@ class RunStorage:
     def starting(self, prefix: str) -> dict[str, str]:
         found = self.client.filter_flow_run_input(self.flow_run_id, prefix, EVERY, set())
         return dict(sorted((each.key, each.value) for each in found))
+
+    def label(self, labels: Mapping[str, str | float]) -> None:
+        promptly(lambda: self.client.update_flow_run_labels(self.flow_run_id, dict(labels)))
+
+
+def promptly(update: Callable[[], object]) -> None:
+    """A busy SQLite refuses a change of labels or variables, and the client would wait 2 s."""
+    current = get_settings_context()  # `temporary_settings` would read every setting again.
+    once = current.settings.client.model_copy(update={"max_retries": 0})
+    settings = current.settings.model_copy(update={"client": once})
+    with SettingsContext(profile=current.profile, settings=settings), suppress(httpx.RequestError):
+        for _ in range(QUICK_TRIES):
+            with suppress(httpx.HTTPStatusError):
+                update()
+                return
+            time.sleep(0.05)
+    update()

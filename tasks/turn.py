@@ -21,6 +21,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect_gitea.errors import StoppedError
 from prefect_gitea.tasks.claim import BEAT, BEAT_SECONDS, DEAD_SECONDS
 from prefect_gitea.tasks.services import Services
+from prefect_gitea.tasks.storage import RunStorage
 
 PULSE = "gitea-agent/pulse"
 """Not the journal's beat, for which a resumed run listens to learn that its past self is dead."""
@@ -64,7 +65,7 @@ def _wait(client: SyncPrefectClient, services: Services, me: UUID, branch: str) 
     silence, mine = Silence(), client.read_flow_run(me)
 
     def rivals_after(holds: bool) -> list[FlowRun]:
-        client.update_flow_run_labels(me, {WANTS: branch, HOLDS: holds, PULSE: time.time()})
+        RunStorage(client, me).label({WANTS: branch, HOLDS: holds, PULSE: time.time()})
         runs = [r for r in _under_way(client) if r.id != me and r.labels.get(WANTS) == branch]
         silent = silence.listen(runs)
         return [run for run in runs if silent[run.id] < SILENT_SECONDS]
@@ -103,7 +104,7 @@ def _pulse(client: SyncPrefectClient, me: UUID) -> Iterator[None]:
         while not ended.wait(2 * BEAT_SECONDS):
             with suppress(httpx.HTTPError, RuntimeError, ObjectNotFound):
                 if last == (last := client.read_flow_run(me).labels.get(BEAT)):
-                    client.update_flow_run_labels(me, {PULSE: time.time()})
+                    RunStorage(client, me).label({PULSE: time.time()})
 
     threading.Thread(target=pulse, daemon=True).start()
     try:
