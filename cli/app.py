@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -21,6 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Importing Prefect makes many lasting objects, and searching them for cycles is slow.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8 in every locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Known before the arguments are parsed, because a wrong one must be reported as JSON too.
     ci = "--ci" in argv or os.getenv("GITEA_AGENT_CI", "").lower() in ("1", "true", "yes", "on")

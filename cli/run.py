@@ -12,7 +12,7 @@ from prefect_gitea.safety.screen import Screen
 from prefect_gitea.settings import Settings
 
 
-def main(args: argparse.Namespace, settings: Settings) -> Result:
+def main(args: argparse.Namespace, settings: Settings) -> Result | int:
     terminal = Frontend.current()
     job = parameters(args, settings)
     if not (job["goal"] or settings.issue or settings.plan or settings.session):
@@ -34,7 +34,7 @@ def main(args: argparse.Namespace, settings: Settings) -> Result:
         for message in result.errors:
             terminal.say(f"Error: {message}")
         if not (goal := terminal.ask("Next goal (Enter to leave):")):
-            return result
+            return 0 if result.success else 1
         job |= {"goal": goal, "issue": None, "plan": None}
 
 

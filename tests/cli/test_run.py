@@ -54,6 +54,13 @@ def test_a_wrong_call_is_one_line_or_one_json_object(words, capsys):
     assert (json.loads(output.out)["success"], output.err) == (False, "")
 
 
+def test_the_json_is_utf_8_in_an_ascii_locale(tmp_path):
+    (tmp_path / "config.toml").write_text('"größe" = 1', encoding="utf-8")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
+    done = agent("--ci", "run", "--config-file", tmp_path / "config.toml", env=ascii_only)
+    assert "größe" in json.loads(done.stdout)["errors"][0]
+
+
 def test_help_and_the_blocks_stay_light():
     def imported(code):
         listing = f"import sys\ntry:\n    {code}\nfinally:\n    print(*sys.modules)"
@@ -102,6 +109,7 @@ def test_a_terminal_approves_the_plan_and_asks_for_the_next_goal(prefect, projec
             shown += chunk
     assert shown.count(b"Run this plan?") == 2 and b"Success rate" in shown
     assert (project / "one").exists() and not (project / "two").exists()
+    assert shown.count(b"The plan was not approved") == 1
 
 
 STREAMS = ("stdin", "stdout", "stderr")
