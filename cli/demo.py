@@ -46,12 +46,12 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
         from prefect_gitea.cli import run
 
         stack.callback(flush_prefect)
-        ours = {"home": folder / "agent", "permission_mode": "ci", "exit": True, "ci": False}
+        ours = {"home": folder / "agent", "permission_mode": "ci", "ci": False}
         access = {"gitea_url": forge.url, "gitea_access_token": SecretStr(token)}
         settings = settings.model_copy(update=ours | access)
-        job = settings.model_copy(update={"repo": repo, "issue": issue, "directory": None})
-        with job.active():
-            result = run.main(argparse.Namespace(goal=None), job)
+        with settings.active():
+            job = {"repo": repo, "issue": issue, "options": settings.options}
+            result = run.one_goal(job, settings)
         print(f"\n{logins}", flush=True)
         if not result.pull_request_url:
             terminal.say("\n".join(["The model did not solve the issue.", *result.errors]))

@@ -1,6 +1,7 @@
 """`gitea-agent run`: one goal, or on a terminal one after another."""
 
 import argparse
+from itertools import count
 from typing import Any
 
 from prefect_gitea.cli.terminal import plain
@@ -17,25 +18,28 @@ def main(args: argparse.Namespace, settings: Settings) -> Result | int:
     job = parameters(args, settings)
     if not (job["goal"] or settings.issue or settings.plan or settings.session):
         job["goal"] = terminal.ask("Goal:")
-    interactions = 0
-    while True:
-        interactions += 1
-        try:
-            result: Result = solve(**job)
-        except RunError as error:
-            if error.exit_status != 1:
-                raise
-            result = error.result
-        if settings.ci:
-            return result
-        print(plain(summary(result, interactions)), flush=True)
-        if settings.exit or not terminal.interactive:
+    for interaction in count(1):
+        result = one_goal(job, settings, interaction)
+        if settings.ci or settings.exit or not terminal.interactive:
             return result
         for message in result.errors:
             terminal.say(f"Error: {message}")
         if not (goal := terminal.ask("Next goal (Enter to leave):")):
-            return 0 if result.success else 1
+            break
         job |= {"goal": goal, "issue": None, "plan": None}
+    return 0 if result.success else 1
+
+
+def one_goal(job: dict[str, Any], settings: Settings, interaction: int = 1) -> Result:
+    try:
+        result: Result = solve(**job)
+    except RunError as error:
+        if error.exit_status != 1:
+            raise
+        result = error.result
+    if not settings.ci:
+        print(plain(summary(result, interaction)), flush=True)
+    return result
 
 
 def parameters(args: argparse.Namespace, settings: Settings) -> dict[str, Any]:
