@@ -69,7 +69,7 @@ def deliver(run: Run, verdict: Verdict) -> dict[str, Any]:
     )
     diff = workspace.snapshot.diff(change, "--patch", "--text") if change else ""
     stat = workspace.snapshot.diff(change, "--stat") if change else ""
-    services.progress.update(verified=bool(verdict.passed), diff_stat=stat)
+    services.progress.update(verified=verdict.verified, diff_stat=stat)
     if run.job.repo or services.settings.git_push:
         _refuse_added_secrets(run, diff)
     shown = fenced(clipped(services.screen.scrub(diff), ARTIFACT_TOKENS), "diff").replace("\0", "")

@@ -4,7 +4,8 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 from uuid import UUID
 
@@ -145,14 +146,25 @@ def open_run(services: Services, job: Job, resume: bool = True) -> Iterator[Run]
         run = Run(services, job, given, opened, journal)
         if not run.opened.goal:
             raise UsageError("Nothing to do: give a goal, --issue N or --plan FILE.")
-        other = (opened.repo, opened.title) != (run.opened.repo, run.opened.title)
-        if services.settings.session and opened.goal and other:
-            raise UsageError(f'This session is busy with "{run.opened.title}". --fresh drops that.')
+        if services.settings.session:
+            run.job = _in_session(job, opened, run.opened)
         services.meter.add(run.journal.usage())
         _expire(services)
         stack.callback(_record, run, keep_folder=resume)
         with run.resources:
             yield run
+
+
+def _in_session(job: Job, asked: Opened, begun: Opened) -> Job:
+    """A session's name alone continues it where it began, whatever the current folder is."""
+    if not (asked.goal or job.repo or job.directory):
+        folder = Path(begun.folder) if begun.folder else None
+        return replace(job, directory=folder, repo=None if folder else begun.repo)
+    other_goal = asked.goal and (asked.repo, asked.title) != (begun.repo, begun.title)
+    other_place = (job.repo and asked.repo) != (None if begun.folder else begun.repo)
+    if other_goal or other_place:
+        raise UsageError(f'This session is busy with "{begun.title}". --fresh drops that.')
+    return job
 
 
 def _identify(services: Services, job: Job, given: Plan | None) -> tuple[str, Opened]:
@@ -182,6 +194,7 @@ def _identify(services: Services, job: Job, given: Plan | None) -> tuple[str, Op
         goal=scrub(goal),
         title=line(scrub(title), 200),
         repo=repo,
+        folder=None if job.repo else str(job.folder),
         issue=job.issue,
         verify=job.verify,
     )

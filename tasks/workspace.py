@@ -33,7 +33,7 @@ def open_workspace(run: Run, to_change: bool = True) -> None:
     run.opened = run.target.open(run.opened, resumed, switch=to_change)
     if resumed:
         services.say(f"Resuming the unfinished run {run.id}.")
-    else:
+    if run.opened != run.journal.last(Opened):
         run.journal.append(run.opened)
 
     config = RepositoryConfig.load(root, run.opened.base_commit)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+from prefect_gitea.codemap.languages import language_of
 from prefect_gitea.errors import EditError
 from prefect_gitea.workspace.edits import refuse_elision, replace_once
 
@@ -14,7 +15,7 @@ _REPLACE = re.compile(r">{5,9} ?REPLACE\s*")
 _DECORATION = re.compile(r"^(?:[#*`\s]|//|- |\d+\. |(?i:file ?(?:name)?|path):)*(?:\./)?")
 _BARE_PATH = re.compile(r"[^\s:`*'\"]*(?:\.\w*[A-Za-z]\w*|/[\w-]+)|Makefile|Dockerfile|LICENSE")
 _SPACED_PATH = re.compile(r"\S+/[^:`*'\"]*\.\w{1,8}")
-_PROSE = (".md", ".mdx", ".markdown", ".rst", ".txt")
+_PROSE = (".md", ".mdx", ".markdown")
 _SHELL = ("bash", "sh", "shell", "console")
 
 
@@ -25,6 +26,8 @@ class Block:
     search: str | None = None
     """None when `text` is the whole file."""
     language: str = ""
+    mentioned: str | None = None
+    """Without a path: the file that the sentence before it speaks of."""
 
 
 def edited_files(
@@ -40,6 +43,10 @@ def edited_files(
         named += _meant_for(expected[0], [b for b in blocks if not b.path], read(expected[0]))
     elif any(block.search is not None and not block.path for block in blocks):
         raise EditError("A SEARCH/REPLACE block has no path on the line before it.")
+    for path in [path for path in expected if path not in {block.path for block in named}]:
+        shown = [b for b in blocks if not b.path and b.mentioned == path]
+        code = [b for b in shown if b.language not in _SHELL or path.endswith("sh")]
+        named += _meant_for(path, code, read(path))
     if not named:
         raise EditError(
             "The reply holds no file. Give each path on a line, then its code in a fence."
@@ -69,6 +76,8 @@ def _meant_for(path: str, blocks: list[Block], before: str | None) -> list[Block
     """Around the file, a model may quote the old code, or show a test or a command to run."""
     if pairs := [Block(path, b.text, b.search) for b in blocks if b.search is not None]:
         return pairs
+    if language_of(path):
+        blocks = [block for block in blocks if block.language not in _SHELL]
     known = set((before or "").split("\n")) - {""}
 
     def likeness(block: Block) -> tuple[bool, bool, int, int]:
@@ -104,7 +113,8 @@ class _Reader:
                     path, inner = self._path_in(self._lines[inner]) or path, inner + 1
                 if inner < len(self._lines) and _SEARCH.fullmatch(self._lines[inner]):
                     continued = found[-1].path if found and found[-1].search is not None else None
-                    at = self._pairs(inner, path or continued, bool(fence), found)
+                    path = path or self._mentioned(at) or continued
+                    at = self._pairs(inner, path, bool(fence), found)
                 elif fence:
                     at = self._whole(at, fence, path, found)
             at += 1
@@ -124,11 +134,12 @@ class _Reader:
             at = self._next(_SEARCH, end)
             if not fenced or at > (closing := self._next(_FENCE, end)) or at == len(self._lines):
                 return closing if fenced else end
-            path = self._heading(at) or path
+            path = self._heading(at) or self._mentioned(at) or path
 
     def _whole(self, at: int, fence: re.Match[str], path: str | None, found: list[Block]) -> int:
         margin, mark, info = fence.groups()
-        target = path or (self._expected[0] if len(self._expected) == 1 else None)
+        mentioned = self._mentioned(at)
+        target = path or (self._expected[0] if len(self._expected) == 1 else mentioned)
         rivals = (
             (i, other[3].strip())
             for i in range(at + 1, len(self._lines))
@@ -150,7 +161,7 @@ class _Reader:
                     known = path and (self._read(path) or "").startswith(lines[0])
                     lines = lines if known else lines[1:]
                 text = "".join(f"{line}\n" for line in lines)
-                found.append(Block(path, text, language=info.strip().lower()))
+                found.append(Block(path, text, language=info.strip().lower(), mentioned=mentioned))
                 return end
         raise EditError("A code fence is never closed. Use ```` around a file that holds ```.")
 
@@ -162,15 +173,17 @@ class _Reader:
 
     def _heading(self, at: int, sure: bool = False) -> str | None:
         """The path on the last line with text before line `at`. A sentence is not one."""
-        line = next(
-            (text for text in reversed(self._lines[max(0, at - 3) : at]) if text.strip()), ""
-        )
-        path = self._path_in(line)
-        if sure:
-            return path if path in self._expected or path in self._existing else None
+        path = self._path_in(self._line_before(at))
+        return path if not sure or path in self._expected or path in self._existing else None
+
+    def _mentioned(self, at: int) -> str | None:
+        line = self._line_before(at)
         words = set(re.split(r"[\s`*'\":,]+|\.(?:\s|$)", line))
         mentioned = [name for name in self._expected if name in words or f"`{name}`" in line]
-        return path or (mentioned[0] if len(mentioned) == 1 < len(self._expected) else None)
+        return mentioned[0] if len(mentioned) == 1 < len(self._expected) else None
+
+    def _line_before(self, at: int) -> str:
+        return next((s for s in reversed(self._lines[max(0, at - 3) : at]) if s.strip()), "")
 
     def _path_in(self, line: str) -> str | None:
         name = _DECORATION.sub("", line[:500]).rstrip("*`: \t").strip("\"'")

@@ -28,6 +28,8 @@ class Opened(_Entry):
     goal: str
     title: str
     repo: str | None = None
+    folder: str | None = None
+    """The user's checkout. A run in a clone has none."""
     issue: int | None = None
     verify: str | None = None
     branch: str | None = None

@@ -56,13 +56,15 @@ class Report:
 
     def commit_message(self) -> str:
         steps = [f"- {line(self.scrub(describe(node)), 98)}" for node in self.plan.nodes[:LISTED]]
-        checks = [f"Verified with: {line(command, 200)}" for command in self.verdict.passed]
+        passed = self.verdict.passed if self.verdict.verified else ()
+        checks = [f"Verified with: {line(command, 200)}" for command in passed]
         parts = (self.title, "\n".join(steps), "\n".join(checks))
         return _CLOSING.sub(r"\1\2", self.scrub("\n\n".join(filter(None, parts))))
 
     def verification(self) -> str:
         verdict = self.verdict
-        said = [f"Verified: {code(command)} passes." for command in verdict.passed]
+        lead = "Verified: " if verdict.verified else ""
+        said = [f"{lead}{code(command)} passes." for command in verdict.passed]
         if verdict.reproduced:
             said.append("The new tests fail without the fix, and pass with it.")
         if verdict.still_failing:
@@ -76,6 +78,8 @@ class Report:
                 if validated
                 else "This change is not verified: no check passed on it."
             )
+        elif not verdict.verified:
+            said.append("So this change is not verified.")
         return " ".join(said)
 
     def markdown(self) -> str:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from prefect_gitea.agent.job import Job, digest
 from prefect_gitea.agent.journal import Opened
@@ -61,8 +62,8 @@ class InPlace:
         ):
             raise UsageError("--git-push needs a remote named origin.")
         if not resumed:
-            stem = f"issue-{opened.issue}" if opened.issue else branch_name(opened.title)
-            branch = named or first_free(f"agent/{stem}", checkout.has_branch)
+            stem = branch_stem(self._job, opened.title, opened.goal, base or "")
+            branch = named or first_free(stem, checkout.has_branch)
             start = base and (self._git.commit_id(base) or checkout.tip(base))
             opened = opened.model_copy(
                 update={"branch": branch, "base": base, "base_commit": start}
@@ -132,10 +133,15 @@ class InClone:
 
     def open(self, opened: Opened, resumed: bool, switch: bool = True) -> Opened:
         checkout = self._checkout
-        if resumed and self._intact.exists() and (self.root / ".git").is_dir():
+        redirected = resumed and self._is_redirected(opened.branch)
+        if resumed and not redirected and self._intact.exists() and (self.root / ".git").is_dir():
             return opened
+        self._intact.unlink(missing_ok=True)
         checkout.clone(self._gitea.clone_url(self._name))
-        opened = opened if resumed else self._with_branch(opened)
+        if redirected:
+            opened = opened.model_copy(update={"branch": self._with_branch(opened).branch})
+        elif not resumed:
+            opened = self._with_branch(opened)
         assert opened.branch and opened.commit and opened.base_commit
         checkout.start(opened.branch, opened.commit)
         for note in checkout.fetch_submodules(self._gitea.url):
@@ -158,6 +164,8 @@ class InClone:
             if not number:
                 return Delivery(NOTHING)
             return Delivery("Nothing changed.", opened.branch, self._address(number))
+        if number:
+            self._open_pull(number)
         self._intact.unlink()
         paths = [*opened.conflicts, *(change.path for change in report.change)]
         checkout.commit(paths, report.commit_message())
@@ -176,12 +184,23 @@ class InClone:
     def _address(self, number: int) -> str:
         return self._gitea.web_url(self._name, "pulls", number)
 
+    def _is_redirected(self, branch: str | None) -> bool:
+        """Only the command at hand can send a push to the default branch, not an earlier one."""
+        named = self._settings.git_branch
+        return named != branch if named else branch == self._default_branch
+
+    def _open_pull(self, number: int) -> Any:
+        pull = self._gitea.call("repo_get_pull_request", index=number)
+        if pull["state"] != "open":
+            raise UsageError(f"#{number} is merged or closed, so nothing is pushed to its branch.")
+        return pull
+
     def _with_branch(self, opened: Opened) -> Opened:
         """A branch with an open pull request is continued. One whose pull request ended is not."""
         job, checkout = self._job, self._checkout
         base, branch = job.base or self._default_branch, self._settings.git_branch
         if job.pull_request:
-            pull = self._gitea.call("repo_get_pull_request", index=job.pull_request)
+            pull = self._open_pull(job.pull_request)
             base, branch = pull["base"]["ref"], pull["head"]["ref"]
             if is_from_fork(pull) or branch == self._default_branch or not checkout.tip(branch):
                 raise UsageError(
@@ -192,17 +211,19 @@ class InClone:
             checkout.require_valid(name)
         if not (base_commit := checkout.tip(base)):
             raise UsageError(f"{self._name} has no branch {base}.")
-        branch = branch or first_free(
-            branch_stem(job, opened.title, opened.goal, base),
-            lambda taken: bool(checkout.tip(taken) and not find_open(self._gitea, base, taken)),
-        )
+        if not branch:
+            stem = branch_stem(job, opened.title, opened.goal, base)
+            pull = find_open(self._gitea, base, stem, numbered=True)
+            branch = (
+                pull["head"]["ref"] if pull else first_free(stem, lambda b: bool(checkout.tip(b)))
+            )
         commit = checkout.tip(branch) or base_commit
         found = {"branch": branch, "base": base, "commit": commit, "base_commit": base_commit}
         return opened.model_copy(update=found)
 
 
 def branch_stem(job: Job, title: str, goal: str, base: str) -> str:
-    """The name of a clone's branch, to which a number is added if it is taken."""
+    """The name of a run's branch, to which a number is added if it is taken."""
     if job.issue:
         return f"agent/issue-{job.issue}"
     return f"agent/{branch_name(job.schedule or title)}-{digest(job.schedule or goal, base)[:6]}"

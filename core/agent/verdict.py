@@ -19,6 +19,11 @@ class Verdict:
     reproduced: bool = False
     """The change's tests fail without the rest of it."""
 
+    @property
+    def verified(self) -> bool:
+        """The model's own check cannot outweigh the project's failing tests."""
+        return bool(self.passed) and not self.still_failing
+
 
 def judge(workspace: Workspace, required: Sequence[str], detected: Outcome | None) -> Verdict:
     """`detected` is how the project's test command ended before the change, if nobody gave one."""

@@ -1,18 +1,21 @@
 """A branch has one open pull request: it is found before it is made."""
 
+import re
 from typing import Any
 
 from prefect_gitea.errors import GiteaError
 from prefect_gitea.gitea.client import Gitea
 
 
-def find_open(repo: Gitea, base: str, head: str) -> Any:
+def find_open(repo: Gitea, base: str, head: str, numbered: bool = False) -> Any:
+    """With `numbered`, also one from `head-2` and so on."""
+    wanted = re.compile(re.escape(head) + (r"(-\d+)?" if numbered else ""))
     # The lookup by base and head may answer with a closed one, though an open one exists.
     return next(
         (
             pull
             for pull in repo.each("repo_list_pull_requests", state="open", base_branch=base)
-            if pull["head"]["ref"] == head and not is_from_fork(pull)
+            if wanted.fullmatch(pull["head"]["ref"]) and not is_from_fork(pull)
         ),
         None,
     )

@@ -8,6 +8,7 @@ from prefect_gitea.errors import EditError
 from prefect_gitea.workspace.text import lines_of
 
 _COMMENT = re.compile(r"\s*(?:#|//|/\*|\{/\*|<!--|--|;|\(|\[|(?=\.\.\.|…))(.{0,200})")
+_SPREAD = re.compile(r"\s*(?:[(\[][^#/]{0,200})?\.\.\.[\w$]++(?! [A-Za-z]|\.\.)")
 _SUBJECT = r"(?:code|file|functions?|methods?|class(?:es)?|content|implementation|tests|imports)"
 _LEFT_OUT = re.compile(
     rf"^\W*(?:the )?rest of (?:\w+ ){{0,3}}{_SUBJECT}\W*$"
@@ -28,8 +29,10 @@ def replace_once(text: str, old: str, new: str) -> str:
         starts = _find(lines, wanted, canonical)
         if len(starts) > 1:
             raise _ambiguous(old)
-        if starts:
+        if starts and not _only_starts_late(text, old, new, _indent([lines[starts[0]]])):
             return _splice(lines, starts[0], wanted, old, new)
+        if starts:
+            return text.replace(old.rstrip("\n"), new.removesuffix("\n"))
     if old.endswith("\n") and old not in text:
         old, new = old[:-1], new.removesuffix("\n")
     if text.count(old) > 1:
@@ -45,7 +48,7 @@ def refuse_elision(path: str, before: str, after: str) -> None:
     if known <= set(after.split("\n")) and before:
         return
     for line in after.split("\n"):
-        comment = _COMMENT.match(line)
+        comment = None if _SPREAD.match(line) else _COMMENT.match(line)
         if line not in known and comment and _LEFT_OUT.search(comment[1]):
             raise EditError(f"{path}: `{line.strip()}` stands in place of code. Write it all out.")
 
@@ -64,9 +67,29 @@ def _splice(lines: list[str], start: int, wanted: list[str], old: str, new: str)
     # The blank lines around `old` were not searched for, so their twins in `new` are not added.
     body = new.removeprefix(old[: len(old) - len(old.lstrip("\n"))])
     body = body.removesuffix(old[len(old.rstrip("\n")) :] or "\n")
-    fresh = [have + line.removeprefix(meant) if line.strip() else line for line in body.split("\n")]
+    fresh = [_shifted(line, meant, have) for line in body.split("\n")]
     ending = "\n" if lines[end - 1].endswith("\n") else ""
     return "".join([*lines[:start], "\n".join(fresh) + ending if new else "", *lines[end:]])
+
+
+def _shifted(line: str, meant: str, have: str) -> str:
+    if have == meant or not line.strip():
+        return line
+    if line.startswith(meant):
+        return have + line.removeprefix(meant)
+    short = max(0, len(meant) - len(_indent([line])))
+    return have[: max(0, len(have) - short)] + line.lstrip()
+
+
+def _only_starts_late(text: str, old: str, new: str, margin: str) -> bool:
+    """Whether both passages lack the margin on their first line alone, as a quotation does."""
+    if not margin or old[0].isspace() or new[:1].isspace() or text.count(old.rstrip("\n")) != 1:
+        return False
+    first, *rest = [line for line in new.split("\n") if line.strip()] or [""]
+    if "\n" in old.rstrip("\n"):
+        return bool(first)
+    opens_block = first.rstrip().endswith(tuple(":([{")) and _indent(rest[:1]) == margin
+    return bool(rest) and _indent(rest).startswith(margin) and not opens_block
 
 
 def _indent(lines: list[str]) -> str:

@@ -4,8 +4,8 @@ import hashlib
 import os
 import stat
 import zlib
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -47,6 +47,10 @@ class Change(BaseModel):
         if name.lower() in ("", ".", "..", ".git"):
             raise DeniedError(f"{self.path} is not a file of the workspace.")
         file = resolve(root, folder) / name
+        with keeping_permissions([file]):
+            self._replace(file)
+
+    def _replace(self, file: Path) -> None:
         if file.is_symlink() or file.is_file():
             file.unlink()
         if not self.after:
@@ -76,6 +80,22 @@ def combined(patches: Iterable[Patch]) -> Patch:
 
 def version_of(file: Path) -> Version:
     return _version(*_read(file))
+
+
+@contextmanager
+def keeping_permissions(files: Iterable[Path]) -> Iterator[None]:
+    """A version holds only the run bit, so a private file that is made anew would be opened up."""
+    before = {file: file.stat().st_mode for file in files if _is_regular(file)}
+    yield
+    for file, mode in before.items():
+        if _is_regular(file):
+            readable = mode & 0o666 | stat.S_IRUSR
+            runs = file.stat().st_mode & stat.S_IXUSR
+            file.chmod(readable | (readable & 0o444) >> 2 if runs else readable)
+
+
+def _is_regular(file: Path) -> bool:
+    return file.is_file() and not file.is_symlink()
 
 
 def remove_if_empty(folder: Path) -> None:

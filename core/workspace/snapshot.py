@@ -12,7 +12,14 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 from prefect_gitea.workspace.git import Git
-from prefect_gitea.workspace.patch import Change, Patch, Version, remove_if_empty, version_of
+from prefect_gitea.workspace.patch import (
+    Change,
+    Patch,
+    Version,
+    keeping_permissions,
+    remove_if_empty,
+    version_of,
+)
 
 # Bytes are stored as they are, whatever .gitattributes says.
 ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"
@@ -94,7 +101,8 @@ class Snapshot:
             elif version_of(self._root / path):
                 (self._root / path).unlink()
         if known:
-            self._git.run("checkout-index", "-fuz", "--stdin", stdin=known)
+            with keeping_permissions(self._root / path for path in known):
+                self._git.run("checkout-index", "-fuz", "--stdin", stdin=known)
 
     def undoing(self, change: Change) -> Change:
         blob = change.before.split()[1] if change.before else None

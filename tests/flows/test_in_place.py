@@ -226,6 +226,12 @@ def test_a_detected_test_command_guards_but_an_old_failure_does_not_stop(tmp_pat
     assert "make test" in run(directory=green, plan=plan(command("c", "rm good"))).errors[0]
 
 
+def test_the_models_own_check_does_not_verify_while_the_projects_tests_fail(tmp_path, model):
+    model.script({"verify": "true", "nodes": [command("c", "touch x")]})
+    result = run(directory=checkout(tmp_path, {"Makefile": "test:\n\tfalse\n"}))
+    assert result.success and not result.verified and "Verified" not in result.text
+
+
 def test_a_new_test_that_fails_without_the_fix_is_reported(project):
     write = "echo 'from add import add; assert add(1, 2) == 3' > test_add.py; sed -i s/-/+/ add.py"
     result = run(directory=project, plan=plan(command("fix", write)), verify="python3 test_add.py")

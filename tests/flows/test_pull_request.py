@@ -98,6 +98,26 @@ def test_a_refused_push_keeps_the_commit_for_the_next_try(gitea, make_repo, bot,
     assert statuses(again) == {"make": "cached"} and len(pulls(gitea, repo)) == 1
 
 
+def test_a_resumed_run_pushes_to_the_default_branch_only_if_it_is_named_again(gitea, make_repo):
+    repo, steps = make_repo(), plan(command("make", "echo new > new.txt"))
+    stopped = run(repo=repo, plan=steps, git_branch="main", verify="false", session=repo, replans=0)
+    assert stopped.errors
+
+    again = run(None, verify="true", session=repo)
+
+    assert statuses(again) == {"make": "cached"} and again.branch.startswith("agent/")
+    assert [pull["head"]["ref"] for pull in pulls(gitea, repo)] == [again.branch]
+
+
+def test_an_open_pull_request_is_continued_though_an_earlier_name_is_free_again(gitea, make_repo):
+    repo, steps = make_repo(), plan(command("more", "echo more >> log"))
+    first = run(repo=repo, plan=steps)
+    gitea.repo(repo).call("repo_edit_pull_request", index=1, state="closed")
+    second = run(repo=repo, plan=steps)
+    gitea.repo(repo).call("repo_delete_branch", branch=first.branch)
+    assert run(repo=repo, plan=steps).branch == second.branch == f"{first.branch}-2"
+
+
 def test_the_repository_sets_up_verifies_and_protects(gitea, make_repo):
     config = '\ufeffsetup = "touch ready"\r\nVerify = "test -f ready -a -f made"\r\n'
     repo = make_repo({".gitea/agent.toml": config, "tests/test_a.py": "a = 1\n"})

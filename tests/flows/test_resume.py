@@ -99,6 +99,24 @@ def test_an_edited_plan_in_a_session_keeps_its_unchanged_nodes(project):
     assert statuses(result) == {"install": "cached", "first": "cached", "gate": "completed"}
 
 
+def test_a_session_goes_on_where_it_began(project, tmp_path, monkeypatch):
+    run(directory=project, plan=GATED, session=project.parent.name)
+    (project / "open").touch()
+    monkeypatch.chdir(elsewhere := checkout(tmp_path / "elsewhere", {}))
+    assert run(None, session=project.parent.name).success
+    assert (git(project, "show", "HEAD:log"), git(elsewhere, "status", "-s")) == ("one", "")
+
+
+def test_goals_that_start_alike_do_not_share_a_branch(project):
+    alike = "Fix the failing test in the"
+    run(f"{alike} parser", directory=project, plan=GATED)
+    run(f"{alike} lexer", directory=project, plan=plan(command("lexer", "touch lexer")))
+    git(project, "switch", "main")
+    (project / "open").touch()
+    assert run(f"{alike} parser", directory=project, plan=GATED).success
+    assert git(project, "diff", "--name-only", "main") == "log"
+
+
 def test_a_retried_flow_run_continues_its_own_journal(project):
     failed = run(directory=project, plan=GATED)
     (project / "open").touch()

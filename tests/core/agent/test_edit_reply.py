@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from prefect_gitea.agent.edit_reply import edited_files
 from prefect_gitea.agent.prompts import fenced
 from prefect_gitea.errors import EditError
+from prefect_gitea.workspace.edits import replace_once
 
 OLD = "def f():\n    a = 1\n    return a\n"
 NEW = "def f():\n    a = 2\n    return a\n"
@@ -50,6 +51,40 @@ def test_a_file_that_holds_fences_arrives_whole(inner):
     assert read(reply, ("README.md", "f.py")) == {"README.md": text, "f.py": NEW}
 
 
+@pytest.mark.parametrize("heading", ["g.py", "The new g.py is this:"])
+@pytest.mark.parametrize("remark", ["To check g.py, run:\n```sh", "Then g.py prints:\n```"])
+def test_a_snippet_after_a_sentence_about_a_file_does_not_replace_it(heading, remark):
+    reply = f"f.py\n```\n{NEW}```\n{heading}\n```\n{NEW}```\n{remark}\npytest\n```"
+    assert read(reply, ("f.py", "g.py"), g_py=OLD) == {"f.py": NEW, "g.py": NEW}
+
+
+def test_advice_after_a_text_file_is_no_part_of_it():
+    reply = "needs.txt\n```\nflask\n```\nThen run:\n```\npip install -r needs.txt\n```"
+    assert read(reply, ("needs.txt",)) == {"needs.txt": "flask\n"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "body"),
+    [
+        ("    return a\n", "    return a\n\nB = 2\n", "    a = 1\n    return a\n\nB = 2\n"),
+        ("  return a\n", "  return a\n", "    a = 1\n    return a\n"),
+        ("        return a\n", "        return a\n    B = 2\n", "    a = 1\n    return a\nB = 2\n"),
+        ("a = 1\n    return a", "a = 2\n    return a", "    a = 2\n    return a\n"),
+        ("return a", "a += 1\n    return a", "    a = 1\n    a += 1\n    return a\n"),
+        ("return a", "a += 1\nreturn a", "    a = 1\n    a += 1\n    return a\n"),
+        ("return a", "if a:\n    return a", "    a = 1\n    if a:\n        return a\n"),
+        ("return a", "if a:\n        return a", "    a = 1\n    if a:\n        return a\n"),
+    ],
+)
+def test_a_replacement_is_indented_as_it_was_meant(old, new, body):
+    assert replace_once(OLD, old, new) == f"def f():\n{body}"
+
+
+@pytest.mark.parametrize("line", ["...previous,", "...existing", "[first, ...remaining] = all"])
+def test_spread_syntax_is_not_taken_for_left_out_code(line):
+    assert read(fenced(text := f"x = {{\n  {line}\n}}\n"), ("x.js",)) == {"x.js": text}
+
+
 def test_a_merge_conflict_can_be_replaced():
     conflict = "<<<<<<< HEAD\nours\n=======\ntheirs\n>>>>>>> main\n"
     reply = "c.txt\n" + pair(conflict, "both\n")
@@ -60,12 +95,14 @@ def test_a_merge_conflict_can_be_replaced():
     ("reply", "cause"),
     [
         ("I would change a to 2.", "no file"),
+        ("Run this:\n```sh\npytest\n```", "no file"),
         (f"```\n{NEW}", "never closed"),
         ("<<<<<<< SEARCH\na = 1\n=======\na = 2\n", "lacks"),
         (pair("b = 1\n", "b = 2\n"), "not in the file"),
         (pair("f\n", "b\n"), "more than once"),
         ("```\ndef f():\n    # ... rest of the file unchanged ...\n```", "in place of code"),
         ("```\n// ... existing code ...\nb = 2\n```", "in place of code"),
+        ("```\n...existing code...\nb = 2\n```", "in place of code"),
         ("```\nb = 2\n# other functions remain the same\n```", "in place of code"),
     ],
 )

@@ -46,6 +46,16 @@ def test_an_attempt_that_is_not_kept_leaves_every_byte_as_it_was(root, attempts,
     assert tree(root) == before
 
 
+def test_a_private_file_stays_private_through_a_rollback_and_a_replay(root, attempts):
+    (root / "a").chmod(0o600)
+    with attempts.open(None) as attempt:
+        (root / "a").write_text("changed")
+        attempts.collect(attempt)
+    assert (root / "a").stat().st_mode & 0o777 == 0o600
+    attempt.patch[0].apply(root)
+    assert tree(root)[root / "a"] == (0o100600, b"changed")
+
+
 def test_a_rollback_spares_a_neighbour_and_a_stray_makes_both_suspect(root, attempts):
     with attempts.open(["a"]) as kept:
         (root / "a").write_text("kept")
