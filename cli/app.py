@@ -8,7 +8,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib import import_module
 
 from prefect_gitea.cli.arguments import COMMANDS, parse
@@ -32,6 +32,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         name, args, flags = parse(argv)
         settings = Settings.load(flags)
         ci = settings.ci
+        if names := (*settings.allow, *settings.deny):
+            from prefect_gitea.cli.tool_names import require_known
+
+            require_known(names)
 
         from prefect_gitea.cli.session import open_session
         from prefect_gitea.cli.terminal import Terminal
@@ -50,6 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except BaseException as error:
         result, status = _failure(error, frontend.result if frontend else None)
+        with suppress(AgentError):  # The value of a mistyped flag may be a credential.
+            settings = settings or Settings.load()
         if settings:
             result = _scrubbed(result, settings, trace=settings.verbose and not ci)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

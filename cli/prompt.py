@@ -14,6 +14,10 @@ from prefect_gitea.settings import Settings
 def main(args: argparse.Namespace, settings: Settings) -> Result:
     if args.text and settings.prompt and args.text != settings.prompt:
         raise UsageError("The text is given twice, as an argument and as --prompt. Give one.")
+    if settings.plan or settings.git_push:
+        raise UsageError("`prompt` follows no plan and commits nothing. Use `run` for that.")
+    if settings.issue and not settings.repo:
+        raise UsageError("--issue needs --repo.")
     terminal = Frontend.current()
     text = os.fsencode(args.text or settings.prompt or terminal.ask("Prompt:"))
     result = prompt(

@@ -9,7 +9,7 @@ from prefect.states import AwaitingRetry, Cancelled, Crashed
 
 from prefect_gitea.deployments.dispatch import RESUMED, Dispatcher
 from prefect_gitea.errors import ArgumentError, GiteaError
-from prefect_gitea.forge.status import failed, find_status, stopped
+from prefect_gitea.forge.status import Status, failed, find_status, stopped
 from prefect_gitea.tasks.claim import mark_crashed
 from prefect_gitea.tasks.turn import SILENT_SECONDS, Silence
 
@@ -34,9 +34,10 @@ class Recovery:
             raise
         for run in self._runs({"name": {"any_": ["Crashed"]}}):
             self._resume(run)
-        for run in self._runs({"name": {"any_": ["Failed", "Cancelled", GAVE_UP]}}, LATEST):
-            if run.labels.get(REPORTED) != str(run.state_id):
-                self._report(run)
+        for ends in (["Failed", "Cancelled", GAVE_UP], ["Completed"]):
+            for run in self._runs({"name": {"any_": ends}}, LATEST):
+                if run.labels.get(REPORTED) != str(run.state_id):
+                    self._report(run)
 
     def _bury(self) -> None:
         runs = self._runs({"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}})
@@ -68,9 +69,11 @@ class Recovery:
         )
         assert run.state
         why = dispatcher.scrub(run.state.message or "The flow run failed.")
-        status = (
-            stopped(dispatcher.bot) if run.state.is_cancelled() else failed(dispatcher.bot, why)
-        )
+        status = failed(dispatcher.bot, why)
+        if run.state.is_completed():
+            status = Status("Done", ended=True)
+        elif run.state.is_cancelled():
+            status = stopped(dispatcher.bot)
         try:
             repo = dispatcher.gitea.repo(run.parameters["repo"])
             comment = number and find_status(repo, number, dispatcher.bot, run.id)

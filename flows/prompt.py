@@ -4,6 +4,7 @@ from pathlib import Path
 
 from prefect import flow
 
+from prefect_gitea.agent.brief import Failure
 from prefect_gitea.agent.conversation import briefing, errors_in
 from prefect_gitea.agent.history import open_history
 from prefect_gitea.agent.workbench import Workbench
@@ -11,7 +12,7 @@ from prefect_gitea.errors import AgentError, StoppedError, UsageError
 from prefect_gitea.flows.solve import solve
 from prefect_gitea.llm.messages import Message, Usage
 from prefect_gitea.result import Result, RunError
-from prefect_gitea.safety.policy import Tier
+from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.settings import Options
 from prefect_gitea.tasks.conversation import Conversation, question_tool
 from prefect_gitea.tasks.services import Services, open_services
@@ -37,7 +38,7 @@ def prompt(
         screen.check(text, "the prompt")
         model = services.wrapped(own) if own else services.model()
         with (
-            open_history(settings.home, settings.session, screen.scrub, settings.fresh) as history,
+            open_history(settings.home, settings.session, screen.conceal, settings.fresh) as past,
             Workbench(directory or Path(), settings, services.stop, services.say) as bench,
         ):
             planner = _plan_tool(services, bench, None if directory else repo, credentials, llm)
@@ -48,14 +49,25 @@ def prompt(
                 model.context_tokens,
                 gitea=bool(conversation.actions),
                 repo=repo,
+                issue=settings.issue,
                 interactive=services.frontend.interactive,
             )
-            messages = [system, *history.earlier, Message(role="user", content=text)]
-            transcript = conversation.hold(messages, history)
-        if errors := errors_in(transcript, settings.strict):
+            messages = [system, *past.earlier, Message(role="user", content=text)]
+            transcript = conversation.hold(messages, past)
+            errors = errors_in(transcript, settings.strict) or _verify(services, bench)
+        if errors:
             for reply in transcript.replies:
                 services.cache.forget(reply)
         return services.conclude(errors=errors)
+
+
+def _verify(services: Services, bench: Workbench) -> list[str]:
+    if not (command := services.settings.verify):
+        return []
+    services.policy.require(SHELL, Tier.DANGEROUS, command)
+    outcome = bench.check(command)
+    services.progress["verified"] = outcome.ok
+    return [] if outcome.ok else [str(Failure.of("The check", outcome))]
 
 
 def _plan_tool(

@@ -13,7 +13,7 @@ from prefect_gitea.agent.targets import describe_repository
 from prefect_gitea.errors import GiteaError, UsageError
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.settings import Options, Settings
-from prefect_gitea.tasks.progress import Progress
+from prefect_gitea.tasks.progress import REQUEST, Progress
 from prefect_gitea.tasks.services import Services, open_services
 
 HANDED = "GITEA_AGENT_SERVED_SETTINGS"
@@ -26,6 +26,8 @@ class Served:
     repo: Gitea
     name: str
     default_branch: str
+    request: str | None
+    """The key of the request on Gitea that it answers. A new one starts from the latest base."""
 
     def pull_request(self, number: int) -> dict[str, Any]:
         with _explaining_404(f"{self.name} has no pull request #{number}."):
@@ -56,7 +58,8 @@ def open_served(
         if number:
             with _explaining_404(f"{repo} has no issue or pull request #{number}."):
                 progress.show_on(services, confined, number)
-        yield Served(services, confined, found["full_name"], found["default_branch"])
+        request = str(context.flow_run.labels.get(REQUEST, "")) or None
+        yield Served(services, confined, found["full_name"], found["default_branch"], request)
 
 
 def served_settings() -> Settings:

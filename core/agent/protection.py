@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from prefect_gitea.errors import DeniedError
-from prefect_gitea.workspace.git import list_files
-from prefect_gitea.workspace.paths import is_protected
+from prefect_gitea.workspace.git import list_files, list_ignored
+from prefect_gitea.workspace.paths import covers, is_protected
 
 _Content = tuple[bytes, int]
 
@@ -16,6 +16,8 @@ _Content = tuple[bytes, int]
 @contextmanager
 def protecting(root: Path, globs: Sequence[str]) -> Iterator[None]:
     listed = _protected(root, globs)
+    # A command that rewrites .gitignore uncovers files that are the user's, and not new.
+    ignored = list_ignored(root) if globs else []
     before = {path: content for path in listed if (content := _content(root / path))}
     try:
         yield
@@ -23,7 +25,7 @@ def protecting(root: Path, globs: Sequence[str]) -> Iterator[None]:
         changed = [path for path, content in before.items() if _content(root / path) != content]
         for path in changed:
             _restore(root, path, before[path])
-        for path in _protected(root, globs) - listed:
+        for path in _protected(root, globs, ignored) - listed:
             (root / path).unlink()
             changed.append(path)
     if changed:
@@ -33,13 +35,14 @@ def protecting(root: Path, globs: Sequence[str]) -> Iterator[None]:
         )
 
 
-def _protected(root: Path, globs: Sequence[str]) -> set[str]:
+def _protected(root: Path, globs: Sequence[str], ignored: Sequence[str] = ()) -> set[str]:
     if not globs:
         return set()
     # Matching each file of a large repository against each glob would take seconds.
     starts = [re.split(r"[*?\[]", g.removeprefix("./").strip("/"))[0] for g in globs]
     lowered = tuple(map(str.lower, starts))
     likely = [path for path in list_files(root) if path.lower().startswith(lowered)]
+    likely = [path for path in likely if is_protected(path, globs) and not covers(ignored, path)]
     for named in (root / start for start in starts if start):  # a command can edit .gitignore
         likely += (str(p.relative_to(root)) for p in (named, *named.rglob("*")) if p.is_file())
     return {path for path in likely if is_protected(path, globs) and _direct((root / path).parent)}

@@ -12,7 +12,7 @@ from prefect_gitea.errors import ArgumentError, UsageError
 from prefect_gitea.settings import Settings
 from prefect_gitea.tools.handlers import Toolbox
 from prefect_gitea.workspace.config import RepositoryConfig
-from prefect_gitea.workspace.shell import open_shell
+from prefect_gitea.workspace.shell import Outcome, open_shell
 from prefect_gitea.workspace.worktree import Worktree
 
 
@@ -72,12 +72,18 @@ class Workbench:
         self._worktree = None
         return f"Back in the workspace. Kept: {', '.join(changed) or 'nothing'}."
 
+    def check(self, command: str) -> Outcome:
+        """In the user's folder, even if the model stayed in a worktree."""
+        if self._worktree:
+            self._move_to(self._checkout)
+        return self._current.run(command)
+
     def _move_to(self, root: Path) -> None:
         settings, stop = self._settings, self._stop
         self._shell.close()
         opening = open_shell(root, Path(self._state.name), settings, stop, self._notify)
-        shell = self._shell.enter_context(opening)
-        tools = coding_tools(root, shell, self._protected, settings=settings, stop=stop)
+        self._current = self._shell.enter_context(opening)
+        tools = coding_tools(root, self._current, self._protected, settings=settings, stop=stop)
         if "read" in self.tools:
             self.tools.remove(tools.name)
         self.tools.register(tools)

@@ -186,6 +186,8 @@ def _reviews(thread: Thread, label: str) -> Iterator[_Request]:
         if wants_changes or any(mentions.mentions(text, thread.bot) for text in texts):
             text = f"{review['body']}\n\n{_listed(own)}"
             work = _follow_up(thread, f"review-{review['id']}", text, None)
+            if not (wants_changes or own) and mentions.asks_for_review(text, thread.bot):
+                work = Work(work.key, "review")
             yield _Request(work, author(review), created(review), proven=review["official"])
 
 

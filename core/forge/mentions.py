@@ -19,12 +19,13 @@ _ORDERS: dict[str, Order] = {
     "try": "retry",
 }
 _POLITE = re.compile(
-    r"please|pls|thanks|hi|hey|ok|yes|can|could|would|you|now|again|this|the|it|plan|run|working|on"
+    r"please|pls|thanks?|hi|hey|ok|yes|can|could|would|you|now|again|this|the|it|plan|run|working|on"
     r"|pr|pull|request"
 )
 _MERGING = re.compile(
     r"merge|rebase|resolve|fix|conflicts?|base|branch|latest|in|into|onto|with|from|and|any|all"
 )
+_CHANGING = re.compile(r"fix|address|apply|implement|update|resolve|correct|push|commit")
 _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})")
 
 
@@ -34,16 +35,26 @@ def mentions(text: str, bot: str) -> bool:
 
 
 def order(text: str, bot: str) -> Order | None:
-    return _ORDERS.get(" ".join(_words(text, bot)))
+    words, said = _words(text, bot), _mention(bot).sub(" ", _unquoted(text)).lower()
+    # "Stop, wrong issue" is an order with its reason. "Stop the leak" is a task.
+    if _words(re.split(r"[,.;!\n]| [-\u2013\u2014] ", said.lstrip(" ,:\n"))[0], bot) in (
+        ["stop"],
+        ["cancel"],
+    ):
+        return "stop"
+    if not words and re.search(r"\byes\b|\brun (the|this) plan\b", said):
+        return "approve"
+    return _ORDERS.get(" ".join(words))
 
 
 def asks_for_review(text: str, bot: str) -> bool:
-    return _words(text, bot) in (["review"], ["re-review"])
+    words = _words(text, bot)
+    return words[:1] in (["review"], ["re-review"]) and not any(map(_CHANGING.fullmatch, words))
 
 
 def asks_to_merge(text: str, bot: str, base: str) -> bool:
     """To merge the base branch in. The agent never merges a pull request."""
-    said = " ".join(_words(text, bot))
+    said = re.sub(r"\b(not|don t|never|without) \w+", "", " ".join(_words(text, bot)))
     target = rf"( in| onto| with| from)?( latest)? (base|{re.escape(base.lower())})( |$)"
     conflicts = r"\b(resolve|fix)( any| all)?( merge)? conflicts?\b"
     return bool(re.search(rf"^(merge|rebase)$|\b(merge|rebase){target}|{conflicts}", said))

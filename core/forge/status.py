@@ -85,5 +85,8 @@ def stopped(bot: str) -> Status:
 
 
 def failed(bot: str, why: str, progress: str = "") -> Status:
-    again = f"To try again, comment `@{bot} retry`. The finished work is kept."
+    again = (
+        f"To try again and keep the finished work, comment `@{bot} retry`. "
+        "To start from the latest commit and comments, ask anew."
+    )
     return Status("Failed", "\n\n".join(filter(None, [progress, quoted(why), again])), ended=True)

@@ -56,10 +56,12 @@ class Sweep:
         return problems
 
     def _changed(self, repository: Any) -> Iterator[Any]:
-        name = repository["full_name"]
-        if repository["open_issues_count"] or repository["open_pr_counter"]:
-            newer = {"since": self._seen_until[name]} if name in self._seen_until else {}
-            yield from self._gitea.repo(name).each("issue_list_issues", state="open", **newer)
+        """Closed threads too, once it is under way: one may have been closed with `stop`."""
+        repo = self._gitea.repo(name := repository["full_name"])
+        if since := self._seen_until.get(name):
+            yield from repo.each("issue_list_issues", state="all", type="all", since=since)
+        elif repository["open_issues_count"] or repository["open_pr_counter"]:
+            yield from repo.each("issue_list_issues", state="open", type="all")
 
     def _may_ask(self, issue: Any, since: datetime) -> bool:
         recent = datetime.fromisoformat(issue["updated_at"]) >= since

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from prefect_gitea.safety.hidden import visible
+
 NOTE = "Trimmed: API links, empty fields and the details of nested records are left out."
 PAGE_NOTE = "This may be one page of several; ask for the next `page`."
 FULL_PAGE = 30
@@ -36,6 +38,7 @@ def _trimmed(value: Any, nested: bool, listed: bool) -> Any:
         return value
     if nested and (name := _name(value)):
         return name
+    value = value | {k: visible(v) for k in ("title", "body") if isinstance(v := value.get(k), str)}
     if value.get("encoding") == "base64":
         value = value | {"content": "(binary, not shown)"}
     if listed and "number" in value and len(value.get("body") or "") > EXCERPT:

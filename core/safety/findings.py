@@ -97,7 +97,10 @@ def _assigned(hint: str, name: str) -> Rule:
     pattern = (
         rf"(?i:{name})"
         r"""(?:\\?["'])?[ \t]{0,8}+(?::=|=>|[:=])[ \t]{0,8}+(?:\\?(?P<quote>["']))?"""
-        r"""(?P<value>(?(quote)[^\s"'\\{}<>]|[\w+/=-]){8,255}+)(?(quote)|(?![^\s"'\\&]))"""
+        r"""(?P<value>(?(quote)[^\s"'\\{}<>]{8,255}+|"""
+        # Bare, with punctuation that no name holds. After `= ` that would be an expression.
+        r"(?:(?<!= )\w[\w+/=.-]{0,64}+[!@#$%^*][\w+/=.!@#$%^*~?-]{0,190}+|[\w+/=-]{8,255}+)))"
+        r"""(?(quote)|(?![^\s"'\\&]))"""
     )
     return Rule("assigned secret", "SECRET", re.compile(pattern), _password, hint=hint)
 

@@ -48,6 +48,12 @@ class Screen:
             text = text.replace(form, SCRUBBED)
         return text
 
+    def conceal(self, text: str) -> str:
+        """As `scrub`, for a text that a model reads later: it cannot write these into a file."""
+        for form in self._own_in(text):
+            text = text.replace(form, self.placeholders.hide(form, "CREDENTIAL", restorable=False))
+        return text
+
     def redact(self, text: str) -> str:
         """The text as a model may see it. Our own credentials go in every mode."""
         mode = self._settings.redaction

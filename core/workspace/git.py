@@ -109,10 +109,19 @@ class Git:
 
 def list_files(root: Path) -> list[str]:
     """Every file that .gitignore does not hide, whether or not `root` is in a repository."""
+    listed = _ls_files(root, "--cached")
+    return sorted(path for path in set(listed) if os.path.isfile(f"{root}/{path}"))  # noqa: PTH113
+
+
+def list_ignored(root: Path) -> list[str]:
+    """What .gitignore hides: files, and whole folders, which end in a slash."""
+    return _ls_files(root, "--ignored", "--directory")
+
+
+def _ls_files(root: Path, *options: str) -> list[str]:
     repository = Git(root)
     with tempfile.TemporaryDirectory() as empty:
         if not repository.top_level():
             repository.run("init", "-q", "--bare", "--template=", empty)
             repository = repository.with_env({"GIT_DIR": empty, "GIT_WORK_TREE": str(root)})
-        listed = repository.paths("ls-files", "--cached", "--others", "--exclude-standard")
-    return sorted(path for path in set(listed) if os.path.isfile(f"{root}/{path}"))  # noqa: PTH113
+        return repository.paths("ls-files", "--others", "--exclude-standard", *options)

@@ -48,7 +48,8 @@ def solve(
             issue=issue,
             verify=verify or settings.verify,
             schedule=schedule,
-            occasion=schedule and str(flow_run.scheduled_start_time),
+            merge_base=bool(schedule),
+            occasion=str(flow_run.scheduled_start_time) if schedule else served.request,
         )
         text = (goal or "").strip()
         branch = branch_stem(job, text.split("\n")[0], text, job.base or served.default_branch)

@@ -45,13 +45,21 @@ def test_a_flag_beats_the_environment_which_beats_the_config_file(tmp_path, monk
         Settings.load({"config_file": config})
 
 
-@pytest.mark.parametrize("words", [["--nonsense"], ["run", "-c", "0"], ["--config-file", "none"]])
+@pytest.mark.parametrize(
+    "words", [["--nonsense"], ["run", "-c", "0"], ["--config-file", "none"], ["--deny", "Bash"]]
+)
 def test_a_wrong_call_is_one_line_or_one_json_object(words, capsys):
     assert main(words) == 2
     assert capsys.readouterr().err.count("\n") == 1
     assert main(["--ci", *words]) == 1
     output = capsys.readouterr()
     assert (json.loads(output.out)["success"], output.err) == (False, "")
+
+
+def test_a_mistyped_flag_does_not_print_the_token(capsys, monkeypatch):
+    monkeypatch.setenv("GITEA_ACCESS_TOKEN", token := "0123456789abcdef")
+    main(["--ci", "prompt", "Hi", "--gitea-tokn", token])
+    assert "--gitea-tokn ********" in capsys.readouterr().out
 
 
 def test_the_json_is_utf_8_in_an_ascii_locale(tmp_path):

@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 from prefect import flow, get_client
 from prefect.client.schemas.filters import WorkPoolFilter
 from prefect.settings import PREFECT_API_AUTH_STRING, temporary_settings
-from prefect.states import Failed, Running
+from prefect.states import Completed, Failed, Running
 
 from prefect_gitea import AgentError
 from prefect_gitea.deployments.definitions import deploy
@@ -140,10 +140,12 @@ def test_without_a_webhook_it_polls_and_a_queued_run_can_be_stopped(
 def test_a_silent_run_is_resumed_and_one_that_failed_unheard_is_reported(
     serve, gitea, name, client
 ):
-    silent, unheard = (open_issue(gitea.repo(name), labels=["agent"]) for _ in range(2))
+    silent, unheard, done = (open_issue(gitea.repo(name), labels=["agent"]) for _ in range(3))
     with serve():
         client.set_flow_run_state(run := silent.run_id(), Running(), force=True)
         client.set_flow_run_state(unheard.run_id(), Failed(message="Set GITEA_URL"), force=True)
+        client.set_flow_run_state(done.run_id(), Completed(), force=True)
+        done.wait_for("Done")
         assert "Set GITEA_URL" in unheard.wait_for("Failed")
         eventually(lambda: client.read_flow_run(run).state.is_scheduled())
     assert "Crashed" in [state.name for state in client.read_flow_run_states(run)]

@@ -261,11 +261,37 @@ def test_a_schedule_keeps_one_pull_request(site, client):
     assert (schedule.slug, schedule.schedule.cron) == ("weekly", "0 3 29 2 *")
     for text in ("first\n", "second\n"):
         site.model.respond = rewriting(text)
+        repo.call("repo_create_file", filepath=text.strip(), content=text)
         run = run_deployment(deployment.id, parameters=schedule.parameters, poll_interval=0.5)
         assert run.state.is_completed(), run.state.message
 
     (pull,) = [p for p in repo.call("repo_list_pull_requests") if "weekly" in p["head"]["ref"]]
     assert read(repo, "note.txt", pull["head"]["ref"]) == "second\n"
+    assert read(repo, "second", pull["head"]["ref"]) == "second\n"
+
+
+def test_a_label_that_is_set_again_starts_from_the_mended_base(site, repo):
+    site.model.respond = rewriting()
+    config = repo.call("repo_create_file", filepath=".gitea/agent.toml", content='setup = "false"')
+    (issue := open_issue(repo)).label()
+    issue.wait_for("Failed")
+    repo.call("repo_delete_file", filepath=".gitea/agent.toml", sha=config["content"]["sha"])
+    repo.call("issue_clear_labels", index=issue.number)
+    issue.label()
+    assert "Pull request: #2" in issue.wait_for("Done")
+
+
+def test_nothing_is_pushed_to_a_pull_request_that_was_closed_meanwhile(site, repo):
+    pull = open_pull(repo, {"more.txt": "more\n"})
+
+    def closing(request):
+        repo.call("repo_edit_pull_request", index=pull.number, state="closed")
+        return rewriting()(request)
+
+    site.model.respond = closing
+    pull.say(f"@{site.bot} rewrite the note")
+    assert "merged or closed" in pull.wait_for("Failed")
+    assert len(repo.call("repo_get_pull_request_commits", index=pull.number)) == 1
 
 
 def test_a_plan_waits_for_approval_even_after_a_stop_and_a_retry(site, repo, client):

@@ -12,6 +12,8 @@ from prefect.client.schemas.filters import FlowRunFilter
 
 from prefect_gitea import Options, prompt
 from prefect_gitea.agent.history import open_history
+from prefect_gitea.cli.tool_names import BUILT_IN
+from prefect_gitea.gitea.catalogue import catalogue
 from prefect_gitea.llm.messages import estimate_tokens
 from prefect_gitea.result import RunError
 from prefect_gitea.settings import Settings
@@ -89,6 +91,44 @@ def test_a_session_continues_and_knows_nothing_of_another(model, home, monkeypat
     assert "Plum" in model.requests[2].text and "Pear" not in model.requests[2].text
     stored = [file.read_text() for file in home.glob("conversations/*.json")]
     assert len(stored) == 2 and "own-key" not in "".join(stored)
+
+
+def test_a_credential_that_a_session_remembers_is_not_written_as_its_mask(
+    model, folder, monkeypatch
+):
+    monkeypatch.setenv("LLM_API_KEY", "the-models-own-key")
+    (folder / ".env").write_text(kept := "KEY=the-models-own-key\n")
+    model.script(call("read", path=".env"), "Read")
+    prompt("Read it", options=Options(session="a"))
+
+    def rewrite(request):
+        remembered = re.search(r"KEY=\S+", request.text)[0]
+        return call("write", path=".env", content=remembered) if len(model.requests) < 4 else "No"
+
+    model.respond = rewrite
+    assert failure("Write it again", options=Options(session="a")).tool_calls[0].is_error
+    assert (folder / ".env").read_text() == kept
+
+
+def test_a_given_check_must_pass_after_the_answer(model, monkeypatch):
+    monkeypatch.setenv("GITEA_AGENT_VERIFY", "grep beta a.txt")
+    model.script("Nothing to do", call("write", path="a.txt", content="beta"), "Done")
+    assert "grep beta a.txt" in failure("Change it").errors[0]
+    assert prompt("Change it").verified
+
+
+def test_an_active_issue_fills_in_its_number(model, gitea, gitea_env, make_repo, monkeypatch):
+    gitea.repo(repo := make_repo()).issues.create(title="Typo", body="Seen.<!-- planted -->")
+    monkeypatch.setenv("GITEA_AGENT_ISSUE", "1")
+    model.script(call("issue_get_issue"), "Done")
+    assert prompt("Read it", repo=repo).success
+    assert "Seen." in model.requests[1].text and "planted" not in model.requests[1].text
+
+
+def test_the_command_line_knows_every_built_in_tool(model, gitea_env):
+    model.script("Hi")
+    prompt("Hi", options=Options(permission_mode="bypass"))
+    assert set(model.requests[0].tools) - set(catalogue()) == set(BUILT_IN)
 
 
 def test_a_session_that_is_busy_or_unreadable_is_refused_and_left_alone(model, home):

@@ -18,6 +18,7 @@ _RULES = (
     # Contents, refs and mirrors, which would get round `verify` and `protected`.
     (r"/(contents|diffpatch|merge-upstream|migrate)\b|mirror|/update$", Tier.ESCALATION),
     (r"^PATCH .*/branches/|^POST .*/tags$", Tier.ESCALATION),
+    (r"^POST .*/releases$|^PATCH .*/releases/\{id\}$", Tier.ESCALATION),  # They create the tag.
     (r"^DELETE |/merge$|dismissals$", Tier.DANGEROUS),
 )
 

@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from prefect_gitea.agent.coding_tools import coding_tools
+from prefect_gitea.agent.protection import protecting
 from prefect_gitea.agent.workbench import Workbench
 from prefect_gitea.errors import AgentError, DeniedError, EditError, GitError
 from prefect_gitea.settings import Settings
@@ -136,6 +137,14 @@ def test_a_commands_change_to_a_protected_file_is_undone(root, use, command):
         use("bash", command=command)
     assert Git(root).run("status", "--porcelain") == ""
     assert not (root.parent / "ci.yml").exists()
+
+
+def test_an_ignored_file_that_a_command_uncovers_is_not_taken_for_new(root):
+    (root / ".gitignore").write_text("*.pem\n")
+    (root / "server.pem").write_text("mine")
+    with protecting(root, ["*.pem"]):
+        (root / ".gitignore").write_text("")
+    assert (root / "server.pem").read_text() == "mine"
 
 
 @pytest.mark.parametrize("keep", [True, False])

@@ -229,3 +229,8 @@ def test_a_sweep_names_what_may_ask_and_later_only_what_changed(bot, name, write
     quiet.label()
     sweep.run(TOMORROW, (seen := []).append)
     assert Notice(name, 2) in seen and Notice(name, 1) not in seen
+
+    pull = open_pull(writer, {"a.txt": "a\n"})
+    writer.call("issue_edit_issue", index=quiet.number, state="closed")
+    sweep.run(TOMORROW - timedelta(days=2), (seen := []).append)
+    assert {Notice(name, pull.number), Notice(name, quiet.number)} <= set(seen)

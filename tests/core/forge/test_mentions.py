@@ -59,6 +59,10 @@ def test_nothing_in_a_fence_is_a_mention(text):
         ("> the plan\n\n@bot go ahead", "approve"),
         ("@bot approve the plan", "approve"),
         ("@bot try again", "retry"),
+        ("@bot, stop, wrong issue", "stop"),
+        ("@bot stop it please, thank you", "stop"),
+        ("@bot yes", "approve"),
+        ("@bot please run the plan", "approve"),
         ("@bot stop the timer from leaking", None),
         ("@bot do not approve", None),
         ("@bot", None),
@@ -70,6 +74,8 @@ def test_only_a_bare_command_is_one(text, meant):
 
 def test_a_review_is_asked_for_in_few_words():
     assert asks_for_review("@bot could you review this PR again?", "bot")
+    assert asks_for_review("@bot please review my changes", "bot")
+    assert not asks_for_review("@bot review the comments and fix them", "bot")
     assert not asks_for_review("@bot address the review", "bot")
 
 
@@ -81,6 +87,7 @@ def test_a_review_is_asked_for_in_few_words():
         ("@bot rebase", True, True),
         ("@bot fix the merge conflicts, then rename x", True, False),
         ("@bot merge base.py and util.py", False, False),
+        ("@bot don't merge release/1.x into this, just fix the typo", False, False),
         ("@bot merge the two loops", False, False),
     ],
 )
