@@ -37,10 +37,8 @@ def mentions(text: str, bot: str) -> bool:
 def order(text: str, bot: str) -> Order | None:
     words, said = _words(text, bot), _mention(bot).sub(" ", _unquoted(text)).lower()
     # "Stop, wrong issue" is an order with its reason. "Stop the leak" is a task.
-    if _words(re.split(r"[,.;!\n]| [-\u2013\u2014] ", said.lstrip(" ,:\n"))[0], bot) in (
-        ["stop"],
-        ["cancel"],
-    ):
+    clause = re.split(r"[,.;!\n]| [-\u2013\u2014] ", said.lstrip(" ,:\n"))[0]
+    if _words(clause, bot) in (["stop"], ["cancel"]):
         return "stop"
     if not words and re.search(r"\byes\b|\brun (the|this) plan\b", said):
         return "approve"

@@ -30,6 +30,8 @@ PRIVATE = {
     "postgres://app:hunter2!x@db/app": "hunter2",
     f"Authorization: Bearer {NOISE}": NOISE,
     "DB_PASSWORD=c0rrect-h0rse\r\n": "h0rse",
+    "DB_PASSWORD=S3cr3t!pass99": "pass99",
+    "db:\n  password: Pr0d@2024db\n": "2024db",
     '{"apiKey": "k9f2m4x7q1"}': "k9f2m4x7q1",
     KEY: NOISE,
     KEY.replace("\n", "\r\n"): "Zm9vYg",
@@ -50,6 +52,7 @@ commit = "9fceb02d0ae598e95dc970b74767f19372d61af8"; uid = "123e4567-e89b-12d3-a
 y = x @w.T + a@b.transpose(); password = os.environ["DB_PASSWORD_2"]; token = next_token2(stream)
 ssh://deploy@gitea.com git@gitea.com:acme/api.git lodash@4.17.21 logo@2x.png user@example.com
 task-runner-configuration2024
+token = weight1*embedding2
 url = f"https://{user}:{password}@localhost"; pi = +3.14159265358979
 @@ -1,4 +1,5 @@
 """
