@@ -278,7 +278,7 @@ def test_a_label_that_is_set_again_starts_from_the_mended_base(site, repo):
     repo.call("repo_delete_file", filepath=".gitea/agent.toml", sha=config["content"]["sha"])
     repo.call("issue_clear_labels", index=issue.number)
     issue.label()
-    assert "Pull request: #2" in issue.wait_for("Done")
+    assert "Pull request: #2" in issue.wait_for("Done", nth=1)
 
 
 def test_nothing_is_pushed_to_a_pull_request_that_was_closed_meanwhile(site, repo):
