@@ -56,6 +56,7 @@ def _prefect_server(settings: Settings) -> Iterator[None]:
             {
                 prefect.PREFECT_API_URL: f"{server.url}/api",
                 prefect.PREFECT_API_AUTH_STRING: server.login,
+                prefect.PREFECT_UI_URL: server.ui_url,
             }
         ),
     ):

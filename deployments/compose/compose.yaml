@@ -14,7 +14,7 @@ x-agent-variables: &agent-variables
   GITEA_AGENT_CONFIG_FILE: /etc/gitea-agent.toml
   PREFECT_API_URL: http://prefect:4200/api
   PREFECT_API_AUTH_STRING: admin:${PREFECT_PASSWORD:?run configure.py}
-  PREFECT_UI_URL: ${PREFECT_URL:-http://localhost:4200}
+  PREFECT_UI_URL: ${PREFECT_URL:-http://localhost:4200}/v2
   DO_NOT_TRACK: "1"
 
 # Only these one-off services see the tokens and the model's key. The others read the saved blocks.

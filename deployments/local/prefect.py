@@ -24,11 +24,17 @@ class LocalPrefect:
     """`user:password`, as the UI asks for it."""
 
     @property
+    def ui_url(self) -> str:
+        """Without this path a link opens the older UI, which then fails to ask for the login."""
+        return f"{self.url}/v2"
+
+    @property
     def environment(self) -> dict[str, str]:
         """What a client needs to use this server."""
         return NO_TELEMETRY | {
             "PREFECT_API_URL": f"{self.url}/api",
             "PREFECT_API_AUTH_STRING": self.login,
+            "PREFECT_UI_URL": self.ui_url,
         }
 
 

@@ -154,7 +154,7 @@ def kill_run(site, run):
 def test_an_issue_labelled_while_nothing_ran_gets_its_pull_request_at_the_start(site):
     (status,) = site.missed.statuses()
     assert "Pull request: #2" in status
-    assert f"({site.ui}/runs/flow-run/{site.missed.run_id()})" in status
+    assert f"({site.ui}/v2/runs/flow-run/{site.missed.run_id()})" in status
     assert read(site.missed.repo, "note.txt", "agent/issue-1") == "new\n"
 
 
