@@ -7,7 +7,7 @@ demo: | $(UV)
 	$(UV) run --no-dev --extra demo gitea-agent demo
 
 test: | $(UV)
-	$(UV) run pytest
+	$(UV) run pytest --numprocesses 2 --dist loadfile
 
 check: | $(UV)
 	$(UV) run ruff check .
