@@ -24,6 +24,7 @@ from prefect_gitea.gitea.issues import comment_once
 from prefect_gitea.settings import Settings
 from prefect_gitea.tasks.journal import TAG
 from prefect_gitea.tasks.progress import REQUEST
+from prefect_gitea.tasks.storage import RunStorage
 
 RESUMED = "gitea-agent/resumed"
 """A label of a flow run: how often it was started again after a crash."""
@@ -120,7 +121,7 @@ class Dispatcher:
                 self.client.resume_flow_run(comment.run)
             else:
                 self._show(thread, comment, queued(self.bot))
-                self.client.update_flow_run_labels(comment.run, {RESUMED: 0})
+                RunStorage(self.client, comment.run).label({RESUMED: 0})
                 self.client.set_flow_run_state(comment.run, AwaitingRetry(), force=True)
 
     def _meant(

@@ -11,6 +11,7 @@ from prefect_gitea.deployments.dispatch import RESUMED, Dispatcher
 from prefect_gitea.errors import ArgumentError, GiteaError
 from prefect_gitea.forge.status import Status, failed, find_status, stopped
 from prefect_gitea.tasks.claim import mark_crashed
+from prefect_gitea.tasks.storage import RunStorage
 from prefect_gitea.tasks.turn import SILENT_SECONDS, Silence
 
 PENDING_SECONDS = 300
@@ -57,7 +58,7 @@ class Recovery:
             self._client.set_flow_run_state(run.id, Crashed(name=GAVE_UP, message=why), force=True)
             return
         mark_crashed(self._client, run.id)
-        self._client.update_flow_run_labels(run.id, {RESUMED: resumed + 1})
+        RunStorage(self._client, run.id).label({RESUMED: resumed + 1})
         self._client.set_flow_run_state(run.id, AwaitingRetry(), force=True)
         self._dispatcher.say(f"{run.name} crashed, and is queued again.")
 
@@ -84,7 +85,7 @@ class Recovery:
         except GiteaError as error:
             if error.status is None or error.status >= 500:
                 raise
-        self._client.update_flow_run_labels(run.id, {REPORTED: str(run.state_id)})
+        RunStorage(self._client, run.id).label({REPORTED: str(run.state_id)})
 
     def _runs(self, state: dict[str, Any], limit: int | None = None) -> list[FlowRun]:
         ours = {"any_": list(self._dispatcher.deployments.values())}

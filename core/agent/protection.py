@@ -41,11 +41,12 @@ def _protected(root: Path, globs: Sequence[str], ignored: Sequence[str] = ()) ->
     # Matching each file of a large repository against each glob would take seconds.
     starts = [re.split(r"[*?\[]", g.removeprefix("./").strip("/"))[0] for g in globs]
     lowered = tuple(map(str.lower, starts))
-    likely = [path for path in list_files(root) if path.lower().startswith(lowered)]
-    likely = [path for path in likely if is_protected(path, globs) and not covers(ignored, path)]
+    likely = (path for path in list_files(root) if path.lower().startswith(lowered))
+    found = {path for path in likely if is_protected(path, globs) and not covers(ignored, path)}
     for named in (root / start for start in starts if start):  # a command can edit .gitignore
-        likely += (str(p.relative_to(root)) for p in (named, *named.rglob("*")) if p.is_file())
-    return {path for path in likely if is_protected(path, globs) and _direct((root / path).parent)}
+        inside = (str(p.relative_to(root)) for p in (named, *named.rglob("*")) if p.is_file())
+        found.update(path for path in inside if is_protected(path, globs))
+    return {path for path in found if _direct((root / path).parent)}
 
 
 def _direct(path: Path) -> bool:

@@ -35,7 +35,7 @@ def mentions(text: str, bot: str) -> bool:
 
 
 def order(text: str, bot: str) -> Order | None:
-    words, said = _words(text, bot), _mention(bot).sub(" ", _unquoted(text)).lower()
+    words, said = _words(text, bot), _said(text, bot)
     # "Stop, wrong issue" is an order with its reason. "Stop the leak" is a task.
     clause = re.split(r"[,.;!\n]| [-\u2013\u2014] ", said.lstrip(" ,:\n"))[0]
     if _words(clause, bot) in (["stop"], ["cancel"]):
@@ -67,8 +67,12 @@ def _mention(bot: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![^\s(\[])@{re.escape(bot)}(?![\w/-]|\.\w)", re.IGNORECASE)
 
 
+def _said(text: str, bot: str) -> str:
+    return _mention(bot).sub(" ", _unquoted(text)).lower()
+
+
 def _words(text: str, bot: str) -> list[str]:
-    said = _mention(bot).sub(" ", _unquoted(text)).lower()
+    said = _said(text, bot)
     return [word for word in re.findall(r"\w+(?:[./-]\w+)*", said) if not _POLITE.fullmatch(word)]
 
 

@@ -29,10 +29,11 @@ def replace_once(text: str, old: str, new: str) -> str:
         starts = _find(lines, wanted, canonical)
         if len(starts) > 1:
             raise _ambiguous(old)
-        if starts and not _only_starts_late(text, old, new, _indent([lines[starts[0]]])):
-            return _splice(lines, starts[0], wanted, old, new)
-        if starts:
+        if not starts:
+            continue
+        if _only_starts_late(text, old, new, _indent([lines[starts[0]]])):
             return text.replace(old.rstrip("\n"), new.removesuffix("\n"))
+        return _splice(lines, starts[0], wanted, old, new)
     if old.endswith("\n") and old not in text:
         old, new = old[:-1], new.removesuffix("\n")
     if text.count(old) > 1:
