@@ -57,7 +57,7 @@ class Editor:
         self.seen = {path: survey.text(path) for path in self._targets}
         self._in_part: set[str] = set()
 
-    def request(self, model: Model, failures: Sequence[Failure], stuck: bool) -> Request:
+    def request(self, model: Model, failures: Sequence[Failure], repeats: int) -> Request:
         tokens, brief, small = prompt_tokens(model), self._brief, is_small(model)
         if small:  # It copies a wrong answer that it is shown.
             failures = [replace(failure, tried="") for failure in failures[-1:]]
@@ -89,7 +89,7 @@ class Editor:
             targets=targets,
             failure=brief.failure,
             scope=self._node.files,
-            stuck=stuck,
+            repeats=repeats,
         )
         return Request([Message(role="system", content=rules), Message(role="user", content=asked)])
 

@@ -39,9 +39,11 @@ class NodeWork:
         self._workspace = site.workspace
         self._answers: list[str] = []
         self._tried = ""
+        self._same_answer = False
+        self._subject = node.command if isinstance(node, CommandNode) else node.instruction
 
     def attempt(self) -> NodeEnded:
-        self._tried = ""
+        self._tried, self._same_answer = "", False
         try:
             match self._node:
                 case EditNode():
@@ -55,6 +57,7 @@ class NodeWork:
         except AttemptError as error:
             failure = error.failure
         self.failures.append(replace(failure, tried=self._tried))
+        self._site.setbacks.add(self._subject, failure, self._same_answer)
         raise AttemptError(failure)
 
     def ending(self, **fields: Any) -> NodeEnded:
@@ -65,8 +68,9 @@ class NodeWork:
         if node.validation and self._brief.failure and not self.failures:
             self._narrow_failure(node.validation)
         editor = Editor(node, self._brief, self._workspace, self._site.survey, self._site.screen)
-        model = self._model(digest(editor.seen))
-        reply = model.complete(editor.request(model, self.failures, self._stuck))
+        self._subject = digest(editor.seen)
+        model = self._model(self._subject)
+        reply = model.complete(editor.request(model, self.failures, self._repeats))
         self._tried = reply.text
         edit = editor.read(reply)
         self._tried = edit.diff()
@@ -114,7 +118,7 @@ class NodeWork:
             files=clipped("\n".join(self._site.survey.paths()[:2000]), min(tokens // 10, 800)),
             validation=node.validation,
             failures=[failure.within(tokens // 10) for failure in self.failures[-3:]],
-            stuck=self._stuck,
+            repeats=self._repeats,
         )
         reply = model.complete(Request([Message(role="user", content=asked)]))
         command = (
@@ -141,6 +145,7 @@ class NodeWork:
                 goal=clipped(self._brief.goal, tokens // 5),
                 earlier=self._brief.earlier[:8],
                 failures=[failure.within(tokens // 16) for failure in self.failures[-3:]],
+                repeats=self._repeats,
                 instruction=node.instruction,
                 scope=node.files,
                 validation=node.validation,
@@ -215,9 +220,8 @@ class NodeWork:
         return self._site.journal.recording(self._site.model(), label)
 
     @property
-    def _stuck(self) -> bool:
-        last = self._answers[-2:]
-        return last[-1:] == [""] or (len(last) == 2 and last[0] == last[1])
+    def _repeats(self) -> int:
+        return self._site.setbacks.repeats(self._subject)
 
     def _note(self, answer: str) -> None:
         """The same answer twice gets another prompt. A return to an older one ends the node."""
@@ -226,6 +230,7 @@ class NodeWork:
             last = self.failures[-1]
             what = f"The repairs went round in a loop, and were stopped. {last.what}"
             raise AttemptError(replace(last, what=what))
+        self._same_answer = not answer or answer in self._answers
         self._answers.append(answer)
 
 

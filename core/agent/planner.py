@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from prefect_gitea.agent.brief import Brief
+from prefect_gitea.agent.journal import Planned
 from prefect_gitea.agent.loop import converse
 from prefect_gitea.agent.plan_reply import Answer, read_reply
 from prefect_gitea.agent.prompts import render
@@ -119,6 +120,7 @@ class Planner:
             check=self.check,
             goal=goal,
             replanning=finished is not None,
+            replans=sum(not p.by_user for p in self.site.journal.all(Planned)[1:]),
         )
         return [Message(role="system", content=rules), Message(role="user", content=request)]
 

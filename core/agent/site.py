@@ -2,11 +2,12 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from prefect_gitea.agent.coding_tools import coding_tools
 from prefect_gitea.agent.journal import Journal
 from prefect_gitea.agent.loop import Transcript
+from prefect_gitea.agent.setbacks import Setbacks
 from prefect_gitea.agent.survey import Survey
 from prefect_gitea.llm.messages import Model
 from prefect_gitea.safety.policy import Policy
@@ -28,6 +29,7 @@ class Site:
     model: Callable[[], Model]
     stop: threading.Event
     say: Callable[[str], None]
+    setbacks: Setbacks = field(default_factory=Setbacks)
 
     def tools(self, shell: Shell | None = None, scope: Sequence[str] | None = None) -> Toolbox:
         """Read-only without a shell."""

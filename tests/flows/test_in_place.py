@@ -138,6 +138,33 @@ def test_a_repeated_wrong_answer_gets_another_prompt(project, model):
     assert ["different approach" in asked.text for asked in model.requests] == [False, False, True]
 
 
+@pytest.mark.parametrize("context_tokens", ["4096", "128000"])
+def test_no_prompt_is_sent_twice_when_other_answers_fail_alike_in_every_plan(
+    project, model, monkeypatch, context_tokens
+):
+    monkeypatch.setenv("GITEA_AGENT_CONTEXT_TOKENS", context_tokens)
+    check = "python3 -c 'import add; assert add.add(1, 2) == 3'"
+
+    def respond(asked):
+        if "You plan" in asked.text:
+            return {"nodes": [edit("add.py", validation=check)]}
+        return whole(f"def add(a, b):\n    return 0  # try {len(model.requests)}\n")
+
+    model.respond = respond
+    assert not run("Fix add.py", directory=project, verify=check).success
+    prompts = [asked.text for asked in model.requests]
+    assert len(set(prompts)) == len(prompts) == 12
+    edits = [prompt for prompt in prompts if "You edit" in prompt]
+    assert ["different approach" in prompt for prompt in edits] == [False] * 2 + [True] * 7
+    assert len({prompt.split("\n")[-1] for prompt in edits[2:5]}) == 3
+
+
+def test_a_command_that_keeps_failing_is_never_repaired_from_the_same_prompt(project, model):
+    model.respond = lambda _: {"command": "exit 3"}
+    run(directory=project, plan=plan(command("c", "exit 3")), attempts=7, replans=0)
+    assert len({asked.text for asked in model.requests}) == len(model.requests) == 6
+
+
 def test_an_invalid_plan_goes_back_with_the_error(project, model):
     cycle = [command("a", "true", depends_on=["b"]), command("b", "true", depends_on=["a"])]
     model.script(
