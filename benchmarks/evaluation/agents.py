@@ -70,12 +70,16 @@ def _aider(attempt: Attempt) -> Launch:
     metadata.write_text(
         json.dumps({model: {"litellm_provider": "openai", "mode": "chat", **sizes}})
     )
+    # Aider drops the edits of a reply that names a file which it could add to the chat.
+    ignored = attempt.home / "aiderignore"
+    ignored.write_text("".join(f"/{path}\n" for path in task.visible))
     named = [path for path in task.files if path in task.goal]
     return [
         *named,
         f"--message={task.prompt}",
         f"--model={model}",
         f"--model-metadata-file={metadata}",
+        f"--aiderignore={ignored}",
         "--edit-format=whole",
         f"--test-cmd={task.check}",
         "--auto-test",
