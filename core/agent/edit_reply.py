@@ -88,6 +88,10 @@ def _meant_for(path: str, blocks: list[Block], before: str | None) -> list[Block
     return [Block(path, max(blocks, key=likeness).text)] if blocks else []
 
 
+def _words(line: str) -> set[str]:
+    return set(re.split(r"[\s`*'\":,]+|\.(?:\s|$)", line))
+
+
 class _Reader:
     def __init__(
         self,
@@ -161,9 +165,20 @@ class _Reader:
                     known = path and (self._read(path) or "").startswith(lines[0])
                     lines = lines if known else lines[1:]
                 text = "".join(f"{line}\n" for line in lines)
-                found.append(Block(path, text, language=info.strip().lower(), mentioned=mentioned))
+                if path or not self._shows_another_file(at, lines, target):
+                    found.append(Block(path, text, None, info.strip().lower(), mentioned))
                 return end
         raise EditError("A code fence is never closed. Use ```` around a file that holds ```.")
+
+    def _shows_another_file(self, at: int, lines: list[str], target: str | None) -> bool:
+        """The sentence before the fence names another file, and the code is more like that one."""
+
+        def shared(path: str | None) -> int:
+            known = (path and self._read(path)) or ""
+            return len(set(known.split("\n")).intersection(filter(str.strip, lines)))
+
+        others = [word for word in _words(self._line_before(at)) if word in self._existing]
+        return any(shared(other) > shared(target) for other in others)
 
     def _opens_inner(self, path: str | None, following: tuple[int, str] | None) -> bool:
         """A bare fence closes the file, unless the file may hold fences and another one follows."""
@@ -178,7 +193,7 @@ class _Reader:
 
     def _mentioned(self, at: int) -> str | None:
         line = self._line_before(at)
-        words = set(re.split(r"[\s`*'\":,]+|\.(?:\s|$)", line))
+        words = _words(line)
         mentioned = [name for name in self._expected if name in words or f"`{name}`" in line]
         return mentioned[0] if len(mentioned) == 1 < len(self._expected) else None
 

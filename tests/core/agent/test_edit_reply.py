@@ -58,6 +58,15 @@ def test_a_snippet_after_a_sentence_about_a_file_does_not_replace_it(heading, re
     assert read(reply, ("f.py", "g.py"), g_py=OLD) == {"f.py": NEW, "g.py": NEW}
 
 
+def test_another_files_code_is_not_written_to_the_expected_one():
+    other = "def g():\n    b = 1\n    return b\n"
+    stray = f"And here is the corrected `g.py`:\n```\n{other}print(g())\n```"
+    assert read(f"Unchanged:\n```\n{OLD}```\n{stray}", g_py=other) == {"f.py": OLD}
+    assert read(f"This one suits g.py:\n```\n{NEW}```", g_py=other) == {"f.py": NEW}
+    with pytest.raises(EditError, match="holds no file"):
+        read(stray, g_py=other)
+
+
 def test_advice_after_a_text_file_is_no_part_of_it():
     reply = "needs.txt\n```\nflask\n```\nThen run:\n```\npip install -r needs.txt\n```"
     assert read(reply, ("needs.txt",)) == {"needs.txt": "flask\n"}
