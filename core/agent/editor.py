@@ -1,6 +1,7 @@
 """Asking the model for an edit, and checking it before anything is written."""
 
 import difflib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,6 +11,7 @@ from prefect_gitea.agent.prompts import render
 from prefect_gitea.agent.survey import Page, Survey, clipped, is_small, prompt_tokens
 from prefect_gitea.codemap.failure import gist
 from prefect_gitea.codemap.mentions import is_test
+from prefect_gitea.codemap.symbols import dropped
 from prefect_gitea.codemap.syntax import syntax_error
 from prefect_gitea.errors import EditError
 from prefect_gitea.llm.messages import Message, Model, Reply, Request, estimate_tokens
@@ -21,6 +23,9 @@ from prefect_gitea.workspace.workspace import Workspace
 
 LONG_FILE_TOKENS = 700
 MOST_GUESSED = 5
+_REMOVAL = re.compile(
+    r"(?i)\b(?:remov|delet|drop|renam|replac|refactor|rewrit|inlin|mov|merg|split|simplif|clean)"
+)
 
 
 @dataclass(frozen=True)
@@ -56,9 +61,11 @@ class Editor:
         self._targets = self._declared + self._guess_targets()
         self.seen = {path: survey.text(path) for path in self._targets}
         self._in_part: set[str] = set()
+        self._in_place = self._small = False
 
     def request(self, model: Model, failures: Sequence[Failure], repeats: int) -> Request:
         tokens, brief, small = prompt_tokens(model), self._brief, is_small(model)
+        self._small = small
         if small:  # It copies a wrong answer that it is shown.
             failures = [replace(failure, tried="") for failure in failures[-1:]]
         has_output = any(failure.output for failure in failures)
@@ -81,7 +88,8 @@ class Editor:
         references = Page(self._survey, about, min(tokens // 5 + targets.tokens, tokens // 3))
         references.add(self._references(tests=bool(failures) or not small), tokens // 6)
         long = any(estimate_tokens(file.text) > LONG_FILE_TOKENS for file in targets.files)
-        rules = render("edit_rules", in_place=long or bool(self._in_part) or not small)
+        self._in_place = long or bool(self._in_part) or not small
+        rules = render("edit_rules", in_place=self._in_place)
         asked = render(
             "edit",
             **told,
@@ -96,7 +104,8 @@ class Editor:
     def read(self, reply: Reply) -> Edit:
         """The reply's edit if all of it can be applied; otherwise an error for the model."""
         if reply.truncated:
-            raise EditError("The reply was cut off at the token limit. Use SEARCH/REPLACE blocks.")
+            advice = "Use SEARCH/REPLACE blocks" if self._in_place else "Stop after the whole file"
+            raise EditError(f"The reply was cut off at the token limit. {advice}.")
         expected = self._declared or (self._targets if len(self._targets) == 1 else [])
         files = edited_files(reply.text, expected, set(self._survey.paths()), self._original)
         edit = Edit({}, {})
@@ -111,6 +120,8 @@ class Editor:
                 raise EditError(f"{path}: {leftover} cannot be restored. Leave its line alone.")
             if fault := syntax_error(path, before, after):
                 raise EditError(f"The edit does not parse: {fault}")
+            if whole and before and self._small:
+                self._refuse_fragment(path, before, after)
             edit.before[real], edit.after[real] = before, after
         return edit
 
@@ -140,6 +151,15 @@ class Editor:
         """A whole file in place of one that was not shown whole would lose the rest."""
         if path in self._in_part or (len(before) > 3 * LONG_FILE_TOKENS > len(after)):
             raise EditError(f"You have not seen all of {path}. Use SEARCH/REPLACE blocks for it.")
+
+    def _refuse_fragment(self, path: str, before: str, after: str) -> None:
+        """Asked for the whole file, a small model may send only the function that it changed."""
+        asked = f"{self._brief.goal}\n{self._node.instruction}"
+        words = set(re.findall(r"\w+", asked))
+        lost = [symbol for symbol in dropped(path, before, after) if symbol.name not in words]
+        if lost and not _REMOVAL.search(asked):
+            names = ", ".join(f"`{symbol.signature}`" for symbol in lost[:5])
+            raise EditError(f"Your {path} lacks {names}. Keep all that the file has now.")
 
     def _guess_targets(self) -> list[str]:
         """Where the node names folders or nothing, the files there that its words point to."""

@@ -1,12 +1,12 @@
 """Asking the model for a plan, and making one ourselves when it cannot."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
 from prefect_gitea.agent.brief import Brief
+from prefect_gitea.agent.choices import MOST_CHOICES, choices, likely_files
 from prefect_gitea.agent.journal import Planned
 from prefect_gitea.agent.loop import converse
 from prefect_gitea.agent.plan_reply import Answer, read_reply
@@ -15,7 +15,6 @@ from prefect_gitea.agent.site import Site
 from prefect_gitea.agent.survey import Page, clipped, is_small, prompt_tokens
 from prefect_gitea.agent.validations import passable, supplied
 from prefect_gitea.codemap.failure import gist
-from prefect_gitea.codemap.mentions import is_test
 from prefect_gitea.errors import AgentError, ArgumentError, DeniedError, PlanError
 from prefect_gitea.llm.messages import Message, Model, estimate_tokens
 from prefect_gitea.plan.graph import EditNode, Node, Plan, describe
@@ -23,9 +22,7 @@ from prefect_gitea.workspace.checkout import first_free
 from prefect_gitea.workspace.workspace import is_manifest
 
 TRIES = 3
-MOST_CHOICES = 8
 MOST_LINES = 40
-_NEW_PATH = re.compile(r"(?<![\w/.-])(?:[\w-]+/)*[\w-]+\.(?:py|[jt]sx?|mjs|go|rs|java|[ch]|md)\b")
 
 
 class NoPlanError(AgentError):
@@ -45,11 +42,13 @@ class Planner:
     def plan(self, brief: Brief, finished: Sequence[Node] | None = None) -> Plan | Answer:
         """A first plan, or with `finished` one for what is left."""
         small, done = is_small(self.model), finished or ()
+        narrow = small and bool(brief.failure)
         suspects = self.site.survey.suspects(brief.goal, brief.evidence)
+        likely = likely_files(brief, self.site.survey, self._tried()) if narrow else suspects
         ranked = self.site.survey.ranked(brief.goal, brief.evidence)
-        messages = self._opening(brief, finished, suspects, ranked)
+        messages = self._opening(brief, finished, likely, ranked)
         tools = self.site.tools()
-        choices = _choices(brief, suspects, ranked) if small and brief.failure else []
+        offered = choices(brief.goal, likely, ranked) if narrow else []
         for _ in range(TRIES):
             talk = converse(
                 self.model,
@@ -57,7 +56,7 @@ class Planner:
                 tools,
                 self.site.policy,
                 max_steps=self.site.settings.max_steps,
-                schema=_schema(choices) if choices else None,
+                schema=_schema(offered) if offered else None,
                 offered=lambda: () if small else tools,
                 stop=self.site.stop,
             )
@@ -81,6 +80,16 @@ class Planner:
         node = EditNode(id=name, instruction="Reach the goal.", files=files, validation=self.check)
         self.admit(fallback := Plan(nodes=(*done, node)))
         return fallback
+
+    def _tried(self) -> set[str]:
+        journal = self.site.journal
+        return {
+            path
+            for planned in journal.all(Planned)
+            for node in planned.plan.nodes
+            if journal.endings(key := planned.key(node)) and not journal.finished(key)
+            for path in node.files or ()
+        }
 
     def _opening(
         self, brief: Brief, finished: Sequence[Node] | None, suspects: list[str], ranked: list[str]
@@ -146,15 +155,7 @@ class Planner:
         return node.model_copy(update={"instruction": clipped(" ".join(said), 200)})
 
 
-def _choices(brief: Brief, suspects: list[str], ranked: list[str]) -> list[str]:
-    """The files that a small model may pick from. No test is among them."""
-    names = {PurePosixPath(path).name for path in ranked}
-    new = [path for path in _NEW_PATH.findall(brief.goal) if PurePosixPath(path).name not in names]
-    likely = suspects or [path for path in ranked[:MOST_CHOICES] if not is_test(path)]
-    return list(dict.fromkeys([*likely[:MOST_CHOICES], *new[:MOST_CHOICES]]))
-
-
-def _schema(choices: list[str]) -> dict[str, Any]:
+def _schema(paths: list[str]) -> dict[str, Any]:
     def record(**fields: Any) -> dict[str, Any]:
         closed = {"required": list(fields), "additionalProperties": False}
         return {"type": "object", "properties": fields, **closed}
@@ -163,6 +164,6 @@ def _schema(choices: list[str]) -> dict[str, Any]:
         return {"type": "array", "items": items, "minItems": 1, "maxItems": most}
 
     text = {"type": "string"}
-    files = array({"enum": choices}, 1)
+    files = array({"enum": paths}, 1)
     node = record(id=text, kind={"enum": ["edit"]}, files=files, instruction=text)
-    return record(title=text, nodes=array(node, len(choices)))
+    return record(title=text, nodes=array(node, len(paths)))

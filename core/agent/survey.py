@@ -95,8 +95,12 @@ class Survey:
         paths = self.paths()
         named = [*named_files(goal, paths), *named_files(evidence, paths)]
         tested = [p for t in filter(is_test, named) for p in imported_by(self._root, t, paths)]
+        return self.editable([*named, *tested])
+
+    def editable(self, paths: Iterable[str]) -> list[str]:
+        """Each once, without tests and protected files."""
         protected = self._workspace.config.protected
-        found = dict.fromkeys([*named, *tested])
+        found = dict.fromkeys(paths)
         return [path for path in found if not is_test(path) and not is_protected(path, protected)]
 
     def imports(self, path: str) -> list[str]:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 _LONGEST_SIGNATURE = 120
 _VARIABLES = {"assignment", "assignment_expression", "lexical_declaration", "variable_declaration"}
 _FUNCTION_VALUE = re.compile(rb"[^=]*=\s*(?:async\s*)?(?:function|class|(?:\([^=]*|\w+\s*)=>)")
+_NAME = re.compile(r"(\w+)(?:[(\[<:]| ?=|$| (?:extends|implements|struct|interface)\b)")
 _CONSTANT = re.compile(rb"(?:(?:const|let|var) )?[A-Z][A-Z\d_]+\b")
 
 
@@ -22,6 +23,11 @@ class Symbol:
     """Lines count from 0, and `last` is included."""
     last: int
     depth: int
+
+    @property
+    def name(self) -> str:
+        found = _NAME.search(self.signature)
+        return found[1] if found else self.signature
 
     @property
     def is_private(self) -> bool:
@@ -44,6 +50,12 @@ def symbols(path: str, source: bytes) -> list[Symbol]:
         if node.type in containers or node.is_error:
             pending += [(child, depth) for child in reversed(node.named_children)]
     return found
+
+
+def dropped(path: str, before: str, after: str) -> list[Symbol]:
+    """The public definitions whose names `after` no longer defines."""
+    kept = {symbol.name for symbol in symbols(path, after.encode(errors="replace"))}
+    return [s for s in symbols(path, before.encode()) if s.name not in kept and not s.is_private]
 
 
 def _is_worth_naming(node: "Node", source: bytes) -> bool:

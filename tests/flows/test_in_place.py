@@ -10,6 +10,7 @@ from tests.support.runs import (
     edit,
     fixing,
     git,
+    is_planning,
     plan,
     run,
     statuses,
@@ -146,7 +147,7 @@ def test_no_prompt_is_sent_twice_when_other_answers_fail_alike_in_every_plan(
     check = "python3 -c 'import add; assert add.add(1, 2) == 3'"
 
     def respond(asked):
-        if "You plan" in asked.text:
+        if is_planning(asked):
             return {"nodes": [edit("add.py", validation=check)]}
         return whole(f"def add(a, b):\n    return 0  # try {len(model.requests)}\n")
 
@@ -179,25 +180,6 @@ def test_without_a_valid_plan_one_node_edits_what_the_failure_names(project, mod
     model.script("I", "do not", "plan", both)
     result = run("Fix add.py and neg.py", directory=project, verify=CHECK)
     assert result.verified and statuses(result) == {"fix": "completed"}
-
-
-def test_a_small_model_picks_from_the_sources_and_each_edit_gets_its_tests(
-    tmp_path, model, monkeypatch
-):
-    monkeypatch.setenv("GITEA_AGENT_CONTEXT_TOKENS", "4096")
-    case = "import unittest, {0}\nclass T(unittest.TestCase):\n  def test(_): assert {0}.{1}\n"
-    tests = {"test_add.py": case.format("add", "add(1, 2) == 3")}
-    tests["test_neg.py"] = case.format("neg", "neg(1) == -1")
-    wrong_once = [whole("def neg(a):\n    return 0\n")]
-    model.respond = lambda r: wrong_once.pop() if wrong_once and "Mend neg" in r.text else fixing(r)
-    project = checkout(tmp_path, BUGS | tests | {"README.md": "words " * 9000})
-
-    result = run(directory=project, verify="python3 -m unittest")
-
-    assert result.verified and [node.attempts for node in result.nodes] == [1, 2]
-    planning = model.requests[0]
-    assert "'enum': ['add.py', 'neg.py']" in str(planning.body["response_format"])
-    assert not planning.tools and "words" not in planning.text
 
 
 def test_the_context_is_fitted_to_the_model_and_says_what_it_left_out(tmp_path, model, monkeypatch):

@@ -1,0 +1,84 @@
+import pytest
+
+from tests.support.model import Said
+from tests.support.runs import BUGS, checkout, edit, fixing, is_planning, plan, run, whole
+
+pytestmark = pytest.mark.usefixtures("prefect", "small_context")
+
+UNITTEST = "python3 -m unittest"
+TAX = "def tax(net):\n    return net // {}\n"
+BILL = "from tax import tax\ndef bill(net):\n    return net + tax(net)\n"
+CASE = "import unittest, {0}\nclass T(unittest.TestCase):\n  def test(_): assert {0}.{1}\n"
+SHOP = {
+    "tax.py": TAX.format(5),
+    "bill.py": BILL,
+    "test_bill.py": CASE.format("bill", "bill(100) == 110"),
+}
+
+
+@pytest.fixture
+def small_context(monkeypatch):
+    monkeypatch.setenv("GITEA_AGENT_CONTEXT_TOKENS", "4096")
+
+
+def offered(asked):
+    nodes = asked.body["response_format"]["json_schema"]["schema"]["properties"]["nodes"]
+    return nodes["items"]["properties"]["files"]["items"]["enum"]
+
+
+def takes_the_first_choice(asked):
+    if is_planning(asked):
+        return {"nodes": [edit(offered(asked)[0])]}
+    return whole(TAX.format(10) if "corrected tax.py" in asked.text else BILL)
+
+
+def test_a_small_model_picks_from_the_sources_and_each_edit_gets_its_tests(tmp_path, model):
+    tests = {"test_add.py": CASE.format("add", "add(1, 2) == 3")}
+    tests["test_neg.py"] = CASE.format("neg", "neg(1) == -1")
+    wrong_once = [whole("def neg(a):\n    return 0\n")]
+    model.respond = lambda r: wrong_once.pop() if wrong_once and "Mend neg" in r.text else fixing(r)
+    project = checkout(tmp_path, BUGS | tests | {"README.md": "words " * 9000})
+
+    result = run(directory=project, verify=UNITTEST)
+
+    assert result.verified and [node.attempts for node in result.nodes] == [1, 2]
+    planning = model.requests[0]
+    assert "'enum': ['add.py', 'neg.py']" in str(planning.body["response_format"])
+    assert not planning.tools and "words" not in planning.text
+
+
+@pytest.mark.parametrize(
+    ("goal", "plans"),
+    [("Mend the rate in tax.py", [["tax.py"]]), ("Totals are too high", [["bill.py"], ["tax.py"]])],
+)
+def test_a_fault_behind_the_file_that_the_test_imports_is_reached(tmp_path, model, goal, plans):
+    model.respond = takes_the_first_choice
+    assert run(goal, directory=checkout(tmp_path, SHOP), verify=UNITTEST).verified
+    assert [offered(asked) for asked in model.requests if is_planning(asked)] == plans
+
+
+def test_a_failing_test_that_the_named_file_cannot_explain_keeps_the_other_choices(tmp_path, model):
+    files = SHOP | BUGS | {"test_neg.py": CASE.format("neg", "neg(1) == -1")}
+    model.respond = takes_the_first_choice
+    run("Mend tax.py", directory=checkout(tmp_path, files), verify=UNITTEST, replans=0, attempts=1)
+    assert set(offered(model.requests[0])) == {"tax.py", "bill.py", "neg.py"}
+
+
+@pytest.mark.parametrize(("goal", "kept"), [("Add a fee", True), ("Rename it to fee", False)])
+def test_one_function_does_not_replace_the_file_unless_the_goal_may_mean_that(
+    tmp_path, model, goal, kept
+):
+    fee = "def fee():\n    return 1\n"
+    model.script(whole(fee), whole(BILL + fee))
+    project = checkout(tmp_path, SHOP)
+    steps = plan({"id": "e", "kind": "edit", "files": ["bill.py"], "instruction": goal})
+    assert run(goal, directory=project, plan=steps, verify="true").success
+    assert (project / "bill.py").read_text() == (BILL + fee if kept else fee)
+    assert ("lacks `def bill(net)`" in model.requests[-1].text) == kept
+
+
+def test_a_cut_off_reply_is_not_told_to_use_a_format_that_it_was_never_shown(tmp_path, model):
+    answer = whole(TAX.format(10))
+    model.script(Said(answer, finish="length"), answer)
+    assert run(directory=checkout(tmp_path, SHOP), plan=plan(edit("tax.py"))).success
+    assert "cut off" in model.requests[1].text and "SEARCH" not in model.requests[1].text
