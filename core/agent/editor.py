@@ -11,7 +11,7 @@ from prefect_gitea.agent.prompts import render
 from prefect_gitea.agent.survey import Page, Survey, clipped, is_small, prompt_tokens
 from prefect_gitea.codemap.failure import gist
 from prefect_gitea.codemap.mentions import is_test
-from prefect_gitea.codemap.symbols import dropped
+from prefect_gitea.codemap.symbols import dropped, symbols
 from prefect_gitea.codemap.syntax import syntax_error
 from prefect_gitea.errors import EditError
 from prefect_gitea.llm.messages import Message, Model, Reply, Request, estimate_tokens
@@ -111,6 +111,8 @@ class Editor:
         edit = Edit({}, {})
         for path, (after, whole) in files.items():
             before = self._original(path)
+            if whole and self._small and not is_test(path):
+                after = self._without_pasted_tests(path, before or "", after)
             if after == before:
                 continue
             real = self._writable(path)
@@ -151,6 +153,17 @@ class Editor:
         """A whole file in place of one that was not shown whole would lose the rest."""
         if path in self._in_part or (len(before) > 3 * LONG_FILE_TOKENS > len(after)):
             raise EditError(f"You have not seen all of {path}. Use SEARCH/REPLACE blocks for it.")
+
+    def _without_pasted_tests(self, path: str, before: str, after: str) -> str:
+        """A small model may go on, in the same fence, with the failing test that it read about."""
+        tests = filter(is_test, self._survey.named(self._brief.evidence))
+        found = (symbols(test, (self._survey.text(test) or "").encode()) for test in tests)
+        names = {s.name for defined in found for s in defined if "test" in s.name.lower()}
+        new = [name for name in names if name not in before and name not in self._brief.goal]
+        for symbol in symbols(path, after.encode(errors="replace")):
+            if not symbol.depth and symbol.name in new:
+                return "".join(lines_of(after)[: symbol.first]).rstrip() + "\n"
+        return after
 
     def _refuse_fragment(self, path: str, before: str, after: str) -> None:
         """Asked for the whole file, a small model may send only the function that it changed."""

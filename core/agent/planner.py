@@ -13,7 +13,7 @@ from prefect_gitea.agent.plan_reply import Answer, read_reply
 from prefect_gitea.agent.prompts import render
 from prefect_gitea.agent.site import Site
 from prefect_gitea.agent.survey import Page, clipped, is_small, prompt_tokens
-from prefect_gitea.agent.validations import passable, supplied
+from prefect_gitea.agent.validations import joined, passable, supplied
 from prefect_gitea.codemap.failure import gist
 from prefect_gitea.errors import AgentError, ArgumentError, DeniedError, PlanError
 from prefect_gitea.llm.messages import Message, Model, estimate_tokens
@@ -138,7 +138,7 @@ class Planner:
             return plan
         nodes = passable(plan.nodes[inherited:], self.check)
         if is_small(self.model):
-            nodes = supplied(nodes, self.check, brief.evidence, self.site.survey)
+            nodes = supplied(joined(nodes), self.check, brief.evidence, self.site.survey)
             nodes = [self._in_the_users_words(node, brief.goal) for node in nodes]
         return plan.model_copy(update={"nodes": (*plan.nodes[:inherited], *nodes)})
 

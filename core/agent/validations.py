@@ -23,6 +23,20 @@ def passable(nodes: Sequence[Node], check: str) -> list[Node]:
     ]
 
 
+def joined(nodes: Sequence[Node]) -> list[Node]:
+    """Edits of the same file become one, since no test could judge either alone."""
+    edits = [node for node in nodes if isinstance(node, EditNode) and node.files]
+    if len(edits) < len(nodes) or any(node.depends_on or node.validation for node in edits):
+        return list(nodes)
+    by_files: dict[tuple[str, ...] | None, EditNode] = {}
+    for node in edits:
+        first = by_files.setdefault(node.files, node)
+        if node.instruction not in first.instruction:
+            both = f"{first.instruction}\n{node.instruction}"
+            by_files[node.files] = first.model_copy(update={"instruction": both})
+    return list(by_files.values())
+
+
 def supplied(nodes: Sequence[Node], check: str, evidence: str, survey: Survey) -> list[Node]:
     """Hold each edit to the failing tests that use its files and no other node's.
 

@@ -82,3 +82,20 @@ def test_a_cut_off_reply_is_not_told_to_use_a_format_that_it_was_never_shown(tmp
     model.script(Said(answer, finish="length"), answer)
     assert run(directory=checkout(tmp_path, SHOP), plan=plan(edit("tax.py"))).success
     assert "cut off" in model.requests[1].text and "SEARCH" not in model.requests[1].text
+
+
+def test_two_edits_of_one_file_become_one_that_is_checked(tmp_path, model):
+    again = edit("tax.py") | {"id": "round", "instruction": "Round down"}
+    model.script({"nodes": [edit("tax.py"), again]}, whole(TAX.format(2)), whole(TAX.format(10)))
+    result = run(directory=checkout(tmp_path, SHOP), verify=UNITTEST)
+    assert result.verified and [node.attempts for node in result.nodes] == [2]
+    assert "Mend tax.py\nRound down" in model.requests[1].text
+
+
+def test_a_copy_of_the_failing_test_after_the_code_is_cut_off(tmp_path, model):
+    test = SHOP["test_bill.py"].replace("class T", "class BillTest")
+    pasted = f"{TAX.format(10)}\n\nclass BillTest(unittest.TestCase): ...\nunittest.main()\n"
+    model.script({"nodes": [edit("tax.py")]}, whole(pasted))
+    project = checkout(tmp_path, SHOP | {"test_bill.py": test})
+    assert run(directory=project, verify=UNITTEST).verified
+    assert (project / "tax.py").read_text() == TAX.format(10)
