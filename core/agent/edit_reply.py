@@ -175,7 +175,7 @@ class _Reader:
 
         def shared(path: str | None) -> int:
             known = (path and self._read(path)) or ""
-            return len(set(known.split("\n")).intersection(filter(str.strip, lines)))
+            return len(set(known.split("\n")) & {line for line in lines if line.strip()})
 
         others = [word for word in _words(self._line_before(at)) if word in self._existing]
         return any(shared(other) > shared(target) for other in others)
