@@ -12,14 +12,15 @@ MOST_CHOICES = 8
 _NEW_PATH = re.compile(r"(?<![\w/.-])(?:[\w-]+/)*[\w-]+\.(?:py|[jt]sx?|mjs|go|rs|java|[ch]|md)\b")
 
 
-def likely_files(brief: Brief, survey: Survey, tried: Collection[str]) -> list[str]:
+def likely_files(
+    brief: Brief, survey: Survey, suspects: list[str], tried: Collection[str]
+) -> list[str]:
     """`tried` has the files of the nodes that failed. After those, look one import further."""
-    suspects = survey.suspects(brief.goal, brief.evidence)
     named = [path for path in survey.named(brief.goal) if path in suspects]
     if tried:
         wider = survey.editable(_with_imports(suspects, survey))
         return [path for path in wider if path in named or path not in tried] or suspects
-    tests = list(filter(is_test, survey.named(brief.evidence)))
+    tests = survey.named_tests(brief.evidence)
     reached = (_with_imports(survey.imports(test), survey) for test in tests)
     explained = tests and all(set(named).intersection(files) for files in reached)
     return named if explained else suspects

@@ -8,18 +8,17 @@ from dataclasses import dataclass, replace
 from prefect_gitea.agent.brief import Brief, Failure
 from prefect_gitea.agent.edit_reply import edited_files
 from prefect_gitea.agent.prompts import render
-from prefect_gitea.agent.survey import Page, Survey, clipped, is_small, prompt_tokens
+from prefect_gitea.agent.site import Site
+from prefect_gitea.agent.survey import Page, clipped, is_small, prompt_tokens
 from prefect_gitea.codemap.failure import gist
 from prefect_gitea.codemap.mentions import is_test
 from prefect_gitea.codemap.symbols import dropped, symbols
 from prefect_gitea.codemap.syntax import syntax_error
 from prefect_gitea.errors import EditError
-from prefect_gitea.llm.messages import Message, Model, Reply, Request, estimate_tokens
+from prefect_gitea.llm.messages import Message, Reply, Request, estimate_tokens
 from prefect_gitea.plan.graph import EditNode
-from prefect_gitea.safety.screen import Screen
 from prefect_gitea.workspace.paths import covers, writable
 from prefect_gitea.workspace.text import lines_of, read_text, write_text
-from prefect_gitea.workspace.workspace import Workspace
 
 LONG_FILE_TOKENS = 700
 MOST_GUESSED = 5
@@ -46,26 +45,24 @@ class Edit:
 class Editor:
     """One attempt of one edit node. It sees the files as they are when it is made."""
 
-    def __init__(
-        self, node: EditNode, brief: Brief, workspace: Workspace, survey: Survey, screen: Screen
-    ) -> None:
+    def __init__(self, node: EditNode, brief: Brief, site: Site) -> None:
         self._node = node
         self._brief = brief
-        self._workspace = workspace
-        self._survey = survey
-        self._screen = screen
-        self._root = workspace.root
+        self._workspace = site.workspace
+        self._survey = site.survey
+        self._screen = site.screen
+        self._root = site.workspace.root
+        self._tokens, self._small = prompt_tokens(site.model()), is_small(site.model())
         self._declared = [
             p for p in node.files or () if not p.endswith("/") and not self._is_dir(p)
         ]
         self._targets = self._declared + self._guess_targets()
-        self.seen = {path: survey.text(path) for path in self._targets}
+        self.seen = {path: self._survey.text(path) for path in self._targets}
         self._in_part: set[str] = set()
-        self._in_place = self._small = False
+        self._in_place = False
 
-    def request(self, model: Model, failures: Sequence[Failure], repeats: int) -> Request:
-        tokens, brief, small = prompt_tokens(model), self._brief, is_small(model)
-        self._small = small
+    def request(self, failures: Sequence[Failure], repeats: int) -> Request:
+        tokens, brief, small = self._tokens, self._brief, self._small
         if small:  # It copies a wrong answer that it is shown.
             failures = [replace(failure, tried="") for failure in failures[-1:]]
         has_output = any(failure.output for failure in failures)
@@ -156,7 +153,7 @@ class Editor:
 
     def _without_pasted_tests(self, path: str, before: str, after: str) -> str:
         """A small model may go on, in the same fence, with the failing test that it read about."""
-        tests = filter(is_test, self._survey.named(self._brief.evidence))
+        tests = self._survey.named_tests(self._brief.evidence)
         found = (symbols(test, (self._survey.text(test) or "").encode()) for test in tests)
         names = {s.name for defined in found for s in defined if "test" in s.name.lower()}
         new = [name for name in names if name not in before and name not in self._brief.goal]
@@ -192,7 +189,7 @@ class Editor:
 
     def _references(self, tests: bool) -> list[str]:
         changed = [path for step in self._brief.earlier for path in step.paths]
-        failing = filter(is_test, self._survey.named(self._brief.evidence if tests else ""))
+        failing = self._survey.named_tests(self._brief.evidence) if tests else []
         own = [test for test in failing if set(self._survey.imports(test)) & set(self._targets)]
         imported = [path for target in self._declared for path in self._survey.imports(target)]
         wanted = [*changed, *self._survey.named(self._node.instruction), *own, *imported]

@@ -67,10 +67,10 @@ class NodeWork:
     def _edit(self, node: EditNode) -> NodeEnded:
         if node.validation and self._brief.failure and not self.failures:
             self._narrow_failure(node.validation)
-        editor = Editor(node, self._brief, self._workspace, self._site.survey, self._site.screen)
+        editor = Editor(node, self._brief, self._site)
         self._subject = digest(editor.seen)
         model = self._model(self._subject)
-        reply = model.complete(editor.request(model, self.failures, self._repeats))
+        reply = model.complete(editor.request(self.failures, self._repeats))
         self._tried = reply.text
         edit = editor.read(reply)
         self._tried = edit.diff()

@@ -43,12 +43,13 @@ class Planner:
         """A first plan, or with `finished` one for what is left."""
         small, done = is_small(self.model), finished or ()
         narrow = small and bool(brief.failure)
-        suspects = self.site.survey.suspects(brief.goal, brief.evidence)
-        likely = likely_files(brief, self.site.survey, self._tried()) if narrow else suspects
-        ranked = self.site.survey.ranked(brief.goal, brief.evidence)
+        survey = self.site.survey
+        suspects = survey.suspects(brief.goal, brief.evidence)
+        likely = likely_files(brief, survey, suspects, self._tried()) if narrow else suspects
+        ranked = survey.ranked(brief.goal, brief.evidence)
         messages = self._opening(brief, finished, likely, ranked)
         tools = self.site.tools()
-        offered = choices(brief.goal, likely, ranked) if narrow else []
+        paths = choices(brief.goal, likely, ranked) if narrow else []
         for _ in range(TRIES):
             talk = converse(
                 self.model,
@@ -56,7 +57,7 @@ class Planner:
                 tools,
                 self.site.policy,
                 max_steps=self.site.settings.max_steps,
-                schema=_schema(offered) if offered else None,
+                schema=_schema(paths) if paths else None,
                 offered=lambda: () if small else tools,
                 stop=self.site.stop,
             )

@@ -90,6 +90,9 @@ class Survey:
     def named(self, text: str) -> list[str]:
         return named_files(text, self.paths())
 
+    def named_tests(self, text: str) -> list[str]:
+        return list(filter(is_test, self.named(text)))
+
     def suspects(self, goal: str, evidence: str) -> list[str]:
         """The files to change, going by what the goal, the failure and its tests name."""
         paths = self.paths()

@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Sequence
 
 from prefect_gitea.agent.survey import Survey
-from prefect_gitea.codemap.mentions import is_test
 from prefect_gitea.plan.graph import EditNode, Node
 
 _TAKES_TEST_FILES = re.compile(
@@ -43,7 +42,7 @@ def supplied(nodes: Sequence[Node], check: str, evidence: str, survey: Survey) -
     A small model writes no usable validation. Without one, a wrong edit would stay, and cost a
     new plan in place of a retry.
     """
-    tests = {test: set(survey.imports(test)) for test in filter(is_test, survey.named(evidence))}
+    tests = {test: set(survey.imports(test)) for test in survey.named_tests(evidence)}
 
     def validation(node: Node) -> str | None:
         if node.validation or not isinstance(node, EditNode):
