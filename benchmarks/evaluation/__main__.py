@@ -34,10 +34,11 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    choice = argparse.ArgumentParser(add_help=False)
+    only = argparse.ArgumentParser(add_help=False)
+    only.add_argument("--only", nargs="+", default=["*"], metavar="GLOB", help="task ids")
+    choice = argparse.ArgumentParser(add_help=False, parents=[only])
     choice.add_argument("--humaneval", type=Path, help="HumanEval problems, .jsonl or .jsonl.gz")
     choice.add_argument("--problems", type=int, default=20, help="how many of them (20)")
-    choice.add_argument("--only", nargs="+", default=["*"], metavar="GLOB", help="task ids")
     parser = argparse.ArgumentParser(prog="python -m benchmarks.evaluation")
     commands = parser.add_subparsers(required=True)
 
@@ -56,9 +57,10 @@ def _parser() -> argparse.ArgumentParser:
             help=None if field.is_required() else "(%(default)s)",
         )
 
-    report = commands.add_parser("report", help="print the table")
+    report = commands.add_parser("report", parents=[only], help="print the table")
     report.set_defaults(command=_report)
     report.add_argument("folders", type=Path, nargs="+")
+    report.add_argument("--agents", nargs="+", choices=AGENTS, default=AGENTS)
 
     check = commands.add_parser("check", parents=[choice], help="check the tasks themselves")
     check.set_defaults(command=_check)
@@ -70,12 +72,14 @@ def _tasks(options: argparse.Namespace) -> list[Task]:
         problems = humaneval_tasks(options.humaneval, options.problems) if options.humaneval else []
     except (OSError, ValueError, KeyError, SyntaxError) as error:
         raise UsageError(f"Cannot read problems from {options.humaneval}: {error!r}") from None
-    tasks = [
-        t for t in problems + repository_tasks() if any(fnmatch(t.id, g) for g in options.only)
-    ]
+    tasks = [task for task in problems + repository_tasks() if _is_picked(task.id, options)]
     if not tasks:
         raise UsageError(f"No task matches {' '.join(options.only)}.")
     return tasks
+
+
+def _is_picked(task: str, options: argparse.Namespace) -> bool:
+    return any(fnmatch(task, glob) for glob in options.only)
 
 
 def _run(options: argparse.Namespace) -> None:
@@ -100,7 +104,11 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _report(options: argparse.Namespace) -> None:
-    print(results.table([result for folder in options.folders for result in results.read(folder)]))
+    found = [result for folder in options.folders for result in results.read(folder)]
+    picked = [r for r in found if r.agent in options.agents and _is_picked(r.task, options)]
+    if found and not picked:
+        raise UsageError("No result matches --agents and --only.")
+    print(results.table(picked))
 
 
 def _check(options: argparse.Namespace) -> None:

@@ -1,5 +1,6 @@
 """The file of results, one line for each agent and task, and the table made from it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
@@ -69,14 +70,26 @@ def table(results: Sequence[Result]) -> str:
         raise UsageError(
             "These results hold an agent's task twice. Name one folder for each agent."
         )
-    suites = {r.suite: [s for s in results if s.suite == r.suite] for r in results}
+    paired = _paired(results)
+    suites = {r.suite: [s for s in paired if s.suite == r.suite] for r in paired}
     if len(suites) > 1:
-        suites["all"] = list(results)
+        suites["all"] = paired
     rows: list[Sequence[object]] = [COLUMNS, ["---"] * len(COLUMNS)]
     for suite, members in suites.items():
         for agent, own in groupby(sorted(members, key=lambda r: r.agent), key=lambda r: r.agent):
             rows.append([suite, agent, *_figures(list(own))])
-    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
+    if left_out := sorted({r.task for r in results} - {r.task for r in paired}):
+        lines += ["", f"Left out, as not every agent has had them: {', '.join(left_out)}."]
+    return "\n".join(lines)
+
+
+def _paired(results: Sequence[Result]) -> list[Result]:
+    """Those of the tasks that every agent has had. Only these can be compared."""
+    agents, tries = {r.agent for r in results}, Counter(r.task for r in results)
+    if not (paired := [r for r in results if tries[r.task] == len(agents)]):
+        raise UsageError("No task has a result for every agent. Pick some with --agents.")
+    return paired
 
 
 def _figures(results: Sequence[Result]) -> list[object]:

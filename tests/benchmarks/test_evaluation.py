@@ -117,3 +117,23 @@ def test_the_table_tells_solved_from_overfitted_and_from_tampered(
     assert main(["report", str(tmp_path)]) == 0
     row = capsys.readouterr().out.splitlines()[-1]
     assert row.startswith("| repository | gitea-agent | 1 of 3 | 2 | 1 | 0 | 3 | 330 | 330 |")
+
+
+def test_agents_are_compared_on_the_tasks_that_all_have_had(model, evaluate, tmp_path, capsys):
+    model.script(TASKS["python-notes"].reference, TASKS["python-words"].reference)
+    evaluate("--only", "python-notes", "python-words")
+    results.append(tmp_path, results.read(tmp_path)[0].model_copy(update={"agent": "aider"}))
+
+    def report(*options):
+        capsys.readouterr()
+        return main(["report", str(tmp_path), *options]), "".join(capsys.readouterr())
+
+    status, both = report()
+    assert (status, both.count("| 1 of 1 |")) == (0, 2)
+    assert both.endswith("not every agent has had them: python-words.\n")
+    assert "| gitea-agent | 2 of 2 |" in report("--agents", "gitea-agent")[1]
+    assert "Left out" not in report("--only", "*-notes")[1]
+    assert report("--only", "go-*") == (2, "No result matches --agents and --only.\n")
+    lone = {"agent": "mini-swe-agent", "task": "python-paging"}
+    results.append(tmp_path, results.read(tmp_path)[0].model_copy(update=lone))
+    assert "No task has a result for every agent" in report()[1]
