@@ -112,6 +112,8 @@ class _Reader:
             fence = _FENCE.fullmatch(self._lines[at])
             if fence or _SEARCH.fullmatch(self._lines[at]):
                 path = self._heading(at) or (fence and self._path_in(fence[3].split("=")[-1]))
+                if fence and (titled := self._fenced_heading(at)):
+                    path, at, fence = titled
                 inner = at + 1 if fence else at
                 if inner + 1 < len(self._lines) and _SEARCH.fullmatch(self._lines[inner + 1]):
                     path, inner = self._path_in(self._lines[inner]) or path, inner + 1
@@ -190,6 +192,17 @@ class _Reader:
         """The path on the last line with text before line `at`. A sentence is not one."""
         path = self._path_in(self._line_before(at))
         return path if not sure or path in self._expected or path in self._existing else None
+
+    def _fenced_heading(self, at: int) -> tuple[str, int, re.Match[str]] | None:
+        """A fence with only a path in it names the next fence, and is not an empty file."""
+        ahead = [i for i in range(at + 1, min(at + 8, len(self._lines))) if self._lines[i].strip()]
+        if len(ahead) < 4:
+            return None
+        name, closing, opening, first = (self._lines[i] for i in ahead[:4])
+        path, fence = self._path_in(name), _FENCE.fullmatch(opening)
+        if path and path in self._expected and self._path_in(first) not in self._expected:
+            return (path, ahead[2], fence) if fence and _FENCE.fullmatch(closing) else None
+        return None
 
     def _mentioned(self, at: int) -> str | None:
         line = self._line_before(at)

@@ -12,6 +12,7 @@ from prefect_gitea.agent.site import Site
 from prefect_gitea.agent.survey import Page, clipped, is_small, prompt_tokens
 from prefect_gitea.codemap.failure import gist
 from prefect_gitea.codemap.mentions import is_test
+from prefect_gitea.codemap.splice import is_fragment, spliced
 from prefect_gitea.codemap.symbols import dropped, symbols
 from prefect_gitea.codemap.syntax import syntax_error
 from prefect_gitea.errors import EditError
@@ -120,7 +121,7 @@ class Editor:
             if fault := syntax_error(path, before, after):
                 raise EditError(f"The edit does not parse: {fault}")
             if whole and before and self._small:
-                self._refuse_fragment(path, before, after)
+                after = self._completed(path, before, after)
             edit.before[real], edit.after[real] = before, after
         return edit
 
@@ -162,14 +163,18 @@ class Editor:
                 return "".join(lines_of(after)[: symbol.first]).rstrip() + "\n"
         return after
 
-    def _refuse_fragment(self, path: str, before: str, after: str) -> None:
+    def _completed(self, path: str, before: str, after: str) -> str:
         """Asked for the whole file, a small model may send only the function that it changed."""
         asked = f"{self._brief.goal}\n{self._node.instruction}"
-        words = set(re.findall(r"\w+", asked))
-        lost = [symbol for symbol in dropped(path, before, after) if symbol.name not in words]
-        if lost and not _REMOVAL.search(asked):
+        if _REMOVAL.search(asked):
+            return after
+        named = set(re.findall(r"\w+", asked))
+        if is_fragment(path, before, after):
+            after, named = spliced(path, before, after) or after, set()
+        if lost := [symbol for symbol in dropped(path, before, after) if symbol.name not in named]:
             names = ", ".join(f"`{symbol.signature}`" for symbol in lost[:5])
             raise EditError(f"Your {path} lacks {names}. Keep all that the file has now.")
+        return after
 
     def _guess_targets(self) -> list[str]:
         """Where the node names folders or nothing, the files there that its words point to."""

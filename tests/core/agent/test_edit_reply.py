@@ -32,6 +32,8 @@ def pair(search, replace):
         f"### **File: `./f.py`**:\n\n```python\n{NEW}```".replace("\n", "\r\n"),
         f"```python\n# f.py\n{NEW}```",
         f"```f.py\n{NEW}```",
+        f"```python\nf.py\n```\n\n```python\n{NEW}```",
+        "```\nf.py\n```\n```\n" + pair("    a = 1\n", "    a = 2\n") + "```",
         f"The bug:\n```python\n{OLD}```\nFixed:\n```python\n{NEW}```\nRun:\n```sh\npytest\n```",
         f"```python\n{NEW}```\nIt prints\n```\n2\n```",
         "f.py\n```python\n" + pair("    a = 1\n", "    a = 2\n") + "```",
@@ -65,6 +67,11 @@ def test_another_files_code_is_not_written_to_the_expected_one():
     assert read(f"This one suits g.py:\n```\n{NEW}```", g_py=other) == {"f.py": NEW}
     with pytest.raises(EditError, match="holds no file"):
         read(stray, g_py=other)
+
+
+def test_a_fence_with_only_a_path_is_an_empty_file_if_the_next_has_a_path_of_its_own():
+    reply = f"```\n# g.py\n```\n```\n# f.py\n{NEW}```"
+    assert read(reply, ("f.py", "g.py")) == {"g.py": "", "f.py": NEW}
 
 
 def test_advice_after_a_text_file_is_no_part_of_it():
