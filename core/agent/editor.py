@@ -25,6 +25,7 @@ LONG_FILE_TOKENS = 700
 MOST_GUESSED = 5
 _REMOVAL = re.compile(
     r"(?i)\b(?:remov|delet|drop|renam|replac|refactor|rewrit|inlin|mov|merg|split|simplif|clean)"
+    r"(?!\w*s\b)"  # "It drops the fraction" reports a fault, and asks for no removal.
 )
 
 
@@ -166,12 +167,14 @@ class Editor:
     def _completed(self, path: str, before: str, after: str) -> str:
         """Asked for the whole file, a small model may send only the function that it changed."""
         asked = f"{self._brief.goal}\n{self._node.instruction}"
-        if _REMOVAL.search(asked):
+        named, may_remove = set(re.findall(r"\w+", asked)), _REMOVAL.search(asked)
+        lost = dropped(path, before, after)
+        if may_remove and all(symbol.name in named for symbol in lost):
             return after
-        named = set(re.findall(r"\w+", asked))
         if is_fragment(path, before, after):
             after, named = spliced(path, before, after) or after, set()
-        if lost := [symbol for symbol in dropped(path, before, after) if symbol.name not in named]:
+            lost = dropped(path, before, after)
+        if not may_remove and (lost := [symbol for symbol in lost if symbol.name not in named]):
             names = ", ".join(f"`{symbol.signature}`" for symbol in lost[:5])
             raise EditError(f"Your {path} lacks {names}. Keep all that the file has now.")
         return after

@@ -77,16 +77,25 @@ def test_one_function_does_not_replace_the_file_unless_the_goal_may_mean_that(
     assert ("lacks `def bill(net)`" in model.requests[-1].text) == kept
 
 
-@pytest.mark.parametrize(("extra", "attempts"), [("", 1), ("import math\n", 2)])
-def test_a_changed_function_alone_costs_the_file_no_other_that_the_goal_happens_to_name(
-    tmp_path, model, extra, attempts
+@pytest.mark.parametrize(
+    ("goal", "extra", "attempts", "kept"),
+    [
+        ("The rate is wrong", "", 1, True),
+        ("The rate is wrong", "import math\n", 2, True),
+        ("It drops a digit", "import math\n", 2, True),
+        ("Replace the 5 with 10", "", 1, True),
+        ("Mend tax and remove rate", "", 1, False),
+    ],
+)
+def test_a_changed_function_alone_costs_the_file_no_other_unless_the_goal_asks(
+    tmp_path, model, goal, extra, attempts, kept
 ):
     rate = "def rate():\n    return 1\n"
     model.script(whole(extra + TAX.format(10)), whole(TAX.format(10) + rate))
     project = checkout(tmp_path, SHOP | {"tax.py": TAX.format(5) + rate})
-    result = run("The rate is wrong", directory=project, plan=plan(edit("tax.py")), verify=UNITTEST)
+    result = run(goal, directory=project, plan=plan(edit("tax.py")), verify=UNITTEST)
     assert result.verified and result.nodes[0].attempts == attempts
-    assert (project / "tax.py").read_text() == TAX.format(10) + rate
+    assert (project / "tax.py").read_text() == TAX.format(10) + rate * kept
 
 
 def test_a_cut_off_reply_is_not_told_to_use_a_format_that_it_was_never_shown(tmp_path, model):
