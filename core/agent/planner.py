@@ -137,11 +137,12 @@ class Planner:
     def _mended(self, plan: Plan, brief: Brief, inherited: int) -> Plan:
         if not brief.failure or not self.check:
             return plan
-        nodes = passable(plan.nodes[inherited:], self.check)
+        finished, nodes = plan.nodes[:inherited], passable(plan.nodes[inherited:], self.check)
         if is_small(self.model):
-            nodes = supplied(joined(nodes), self.check, brief.evidence, self.site.survey)
+            earlier = self._tried().union(*(node.files or () for node in finished))
+            nodes = supplied(joined(nodes), earlier, self.check, brief, self.site.survey)
             nodes = [self._in_the_users_words(node, brief.goal) for node in nodes]
-        return plan.model_copy(update={"nodes": (*plan.nodes[:inherited], *nodes)})
+        return plan.model_copy(update={"nodes": (*finished, *nodes)})
 
     def _in_the_users_words(self, node: Node, goal: str) -> Node:
         """A small model's summary of a task is often wrong, and it then follows the summary."""

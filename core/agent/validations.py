@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from prefect_gitea.agent.brief import Brief
 from prefect_gitea.agent.survey import Survey
 from prefect_gitea.plan.graph import EditNode, Node
 
@@ -36,24 +37,30 @@ def joined(nodes: Sequence[Node]) -> list[Node]:
     return list(by_files.values())
 
 
-def supplied(nodes: Sequence[Node], check: str, evidence: str, survey: Survey) -> list[Node]:
+def supplied(
+    nodes: Sequence[Node], earlier: set[str], check: str, brief: Brief, survey: Survey
+) -> list[Node]:
     """Hold each edit to the failing tests that use its files and no other node's.
 
     A small model writes no usable validation. Without one, a wrong edit would stay, and cost a
-    new plan in place of a retry.
+    new plan in place of a retry. A file that the goal names, and that neither these nodes nor
+    `earlier` ones had, counts as another node's. Or a right edit would be undone for lack of it.
     """
-    tests = {test: set(survey.imports(test)) for test in survey.named_tests(evidence)}
+    tests = {test: set(survey.imports(test)) for test in survey.named_tests(brief.evidence)}
+    tested = {path for used in tests.values() for path in used}
+    planned = earlier.union(*(node.files or () for node in nodes))
+    left_out = tested.intersection(survey.editable(survey.named(brief.goal))) - planned
 
     def validation(node: Node) -> str | None:
         if node.validation or not isinstance(node, EditNode):
             return node.validation
-        if len(nodes) == 1:
+        if len(nodes) == 1 and not left_out:
             return check
         others = {path for other in nodes if other is not node for path in other.files or ()}
         own = [
             test
             for test, used in tests.items()
-            if used & set(node.files or ()) and not used & others
+            if used & set(node.files or ()) and not used & (others | left_out)
         ]
         return f"{check} {shlex.join(own)}" if own and _TAKES_TEST_FILES.fullmatch(check) else None
 

@@ -120,3 +120,35 @@ def test_a_copy_of_the_failing_test_after_the_code_is_cut_off(tmp_path, model):
     project = checkout(tmp_path, SHOP | {"test_bill.py": test})
     assert run(directory=project, verify=UNITTEST).verified
     assert (project / "tax.py").read_text() == TAX.format(10)
+
+
+def test_an_edit_stays_when_its_plan_left_out_another_file_that_the_goal_names(tmp_path, model):
+    files = {
+        "tax.py": TAX.format(5),
+        "bill.py": "def bill(net):\n    return net\n",
+        "test_bill.py": "import tax\n" + SHOP["test_bill.py"],
+    }
+    model.script(
+        {"nodes": [edit("tax.py")]},
+        whole(TAX.format(10)),
+        {"nodes": [edit("bill.py")]},
+        whole(BILL.replace("+", "-")),
+        whole(BILL),
+    )
+    goal = "Halve the rate in tax.py, and add the tax in bill.py"
+    result = run(goal, directory=checkout(tmp_path, files), verify=UNITTEST)
+    assert result.verified and [node.attempts for node in result.nodes] == [1, 2]
+
+
+def test_a_named_file_that_was_tried_in_vain_costs_the_next_edit_no_validation(tmp_path, model):
+    model.script(
+        {"nodes": [edit("bill.py")]},
+        whole(BILL.replace("+", "-")),
+        whole(BILL.replace("+", "*")),
+        {"nodes": [edit("tax.py")]},
+        whole(TAX.format(2)),
+        whole(TAX.format(10)),
+    )
+    project = checkout(tmp_path, SHOP)
+    result = run("bill.py is too high", directory=project, verify=UNITTEST, attempts=2)
+    assert result.verified and result.nodes[-1].attempts == 2
