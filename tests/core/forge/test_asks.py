@@ -208,7 +208,8 @@ def test_a_jobs_log_is_found_though_other_repositories_have_used_up_ids(
     gitea, make_repo, name, mine
 ):
     commit(gitea.repo(make_repo()), {f".gitea/workflows/{n}.yml": WORKFLOW for n in range(3)})
-    head = commit(mine, {".gitea/workflows/ci.yml": WORKFLOW})
+    # Not on main: Gitea may handle its first push late, see the workflow, and start a second run.
+    head = commit(mine, {".gitea/workflows/ci.yml": WORKFLOW}, new_branch="built")
     fail_job(gitea.repo(name), "error: the needle")
     for reader in (mine, gitea.repo(name)):
         checks = eventually(lambda: failed_checks(mine, head))
