@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 from prefect.blocks.abstract import CredentialsBlock
 from pydantic import Field, HttpUrl, SecretStr
 
+from prefect_gitea.blocks.saved import load_saved
 from prefect_gitea.errors import UsageError
 from prefect_gitea.gitea.connection import base_url
 from prefect_gitea.settings import Settings
@@ -47,7 +48,7 @@ class GiteaCredentials(CredentialsBlock):
     def resolve(cls, settings: Settings, name: str = "default") -> Self:
         """The settings, completed from the saved block. Another name means that block alone."""
         if name != "default":
-            if not (saved := cls._saved(name)):
+            if not (saved := load_saved(cls, name)):
                 raise UsageError(f"There is no Gitea Credentials block named {name}.")
             return saved
         fields = {
@@ -60,7 +61,7 @@ class GiteaCredentials(CredentialsBlock):
         given: dict[str, Any] = {key: value for key, value in fields.items() if value}
         if "url" in given and "token" in given:
             return cls(**given)
-        saved = cls._saved(name)
+        saved = load_saved(cls, name)
         if saved and given.get("url") in (None, base_url(saved.url)):
             return saved.model_copy(update=given)
         if saved:
@@ -71,14 +72,6 @@ class GiteaCredentials(CredentialsBlock):
         variables = {"url": "GITEA_URL", "token": "GITEA_ACCESS_TOKEN"}
         missing = " and ".join(variable for key, variable in variables.items() if key not in given)
         raise UsageError(f"Set {missing}, or save a Gitea Credentials block named default.")
-
-    @classmethod
-    def _saved(cls, name: str) -> Self | None:
-        try:
-            saved: Self = cls.load(name, _sync=True)  # type: ignore[call-arg, assignment]
-        except ValueError:
-            return None
-        return saved
 
     def secrets(self) -> list[str]:
         """The credentials that this block holds, for redaction."""

@@ -9,6 +9,7 @@ from prefect.blocks.core import Block
 from pydantic import Field, SecretStr
 
 from prefect_gitea.blocks.credentials import LOGO
+from prefect_gitea.blocks.saved import load_saved
 from prefect_gitea.errors import UsageError
 from prefect_gitea.llm.presets import (
     AZURE,
@@ -93,14 +94,14 @@ class LLM(Block):
     def resolve(cls, settings: Settings, name: str = "default") -> Self:
         """The model that the settings describe, or else the saved block. Another name wins."""
         if name != "default":
-            if not (saved := cls._saved(name)):
+            if not (saved := load_saved(cls, name)):
                 raise UsageError(f"There is no LLM block named {name}.")
             return saved._checked()
         given = cls._described_by(settings)
         named = bool(given._chosen_by(settings) or given.model)
         if named and not given._lack():
             return given._checked()
-        saved = cls._saved(name)
+        saved = load_saved(cls, name)
         if not saved or (given._chosen_by(settings) and saved.url != given.url):
             return given._checked()
         key = given.api_key if saved.url == given.url else _key(settings, saved.url)
@@ -127,14 +128,6 @@ class LLM(Block):
 
     def _chosen_by(self, settings: Settings) -> bool:
         return bool(settings.executor or self.base_url)
-
-    @classmethod
-    def _saved(cls, name: str) -> Self | None:
-        try:
-            saved: Self = cls.load(name, _sync=True)  # type: ignore[call-arg, assignment]
-        except ValueError:
-            return None
-        return saved
 
     @property
     def url(self) -> str:

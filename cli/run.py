@@ -9,7 +9,7 @@ from prefect_gitea.errors import UsageError
 from prefect_gitea.flows.solve import solve
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.markdown import line
-from prefect_gitea.result import Result, RunError
+from prefect_gitea.result import Result, RunError, total_cost
 from prefect_gitea.safety.screen import Screen
 from prefect_gitea.settings import Settings
 
@@ -45,11 +45,10 @@ def _name(job: dict[str, Any]) -> str:
 def overview(taken: Sequence[tuple[str, Result]]) -> str:
     """One summary of several goals: a line for each, and the totals."""
     results = [result for _, result in taken]
-    costs = [result.cost for result in results if result.model_calls]
     total = results[-1].model_copy(
         update={name: sum(getattr(result, name) for result in results) for name in _COUNTS}
         | {"nodes": [node for result in results for node in result.nodes]}
-        | {"cost": None if None in costs else sum(filter(None, costs))}
+        | {"cost": total_cost(result.cost for result in results if result.model_calls)}
         | {
             "text": "",
             "diff_stat": "",

@@ -1,5 +1,6 @@
 """What a flow returns, and what `--ci` prints."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -89,6 +90,12 @@ class Result(_Frozen):
     @property
     def success(self) -> bool:
         return not self.errors
+
+
+def total_cost(costs: Iterable[float | None]) -> float | None:
+    """The sum, or None if there is no cost or one is unknown."""
+    parts = list(costs)
+    return sum(filter(None, parts)) if parts and None not in parts else None
 
 
 @dataclass

@@ -1,15 +1,13 @@
 """Every option, declared once. A field here is a flag, a variable and a key of the config file."""
 
-import json
 import os
-import shlex
 import tomllib
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 import platformdirs
 from pydantic import (
@@ -19,14 +17,20 @@ from pydantic import (
     Field,
     SecretStr,
     ValidationError,
-    model_validator,
 )
 
 from prefect_gitea.errors import UsageError, explain
+from prefect_gitea.option_types import (
+    Choice,
+    McpServer,
+    Names,
+    Patterns,
+    Recurring,
+    read_pairs,
+    read_tables,
+)
 from prefect_gitea.repository_rules import Globs, OperatorRules
 from prefect_gitea.scope import scoped
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -45,26 +49,6 @@ def option(default: Any, section: str, description: str, *aliases: str, **limits
     return field
 
 
-def _split(value: Any) -> Any:
-    """A list of names, which come separated by commas, in a list, or both."""
-    if type(value) is list and all(type(item) is str for item in value):
-        value = ",".join(value)
-    return (
-        [part.strip() for part in value.split(",") if part.strip()] if type(value) is str else value
-    )
-
-
-def _pairs(value: Any) -> Any:
-    if type(value) is not str:
-        return value
-    if not all("=" in pair for pair in _split(value)):
-        raise ValueError("expected NAME=VALUE,NAME=VALUE")
-    return dict(pair.split("=", 1) for pair in _split(value))
-
-
-Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
-Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if type(v) is str else v)]
-Choice = Annotated[T, BeforeValidator(lambda v: v.strip().lower() if type(v) is str else v)]
 Executor = Literal[
     "openai", "gemini", "anthropic", "openrouter", "deepseek", "azure", "ollama", "mock"
 ]
@@ -72,86 +56,6 @@ Api = Literal["chat", "responses", "messages"]
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 ModelProfile = Literal["small", "capable"]
 PermissionMode = Literal["plan", "default", "accept-edits", "ci", "bypass"]
-_TABLE = ConfigDict(
-    frozen=True,
-    extra="forbid",
-    defer_build=True,
-    alias_generator=lambda name: name.replace("_", "-"),
-    validate_by_name=True,
-)
-
-
-class Recurring(BaseModel):
-    """A goal on a cron schedule: in one repository, or as a campaign in many."""
-
-    model_config = _TABLE
-
-    name: str = Field(pattern=r"^[a-z0-9][a-z0-9-]*$")
-    cron: str
-    repo: str | None = Field(None, pattern=r"^[\w.-]+/[\w.-]+$")
-    goal: str = Field(min_length=1)
-    base: str | None = None
-    verify: str | None = None
-    timezone: str | None = None
-
-    repos: Patterns = ()
-    org: str | None = None
-    topic: str | None = None
-    only_if: str | None = None
-    max_open: int | None = None
-    after: dict[str, str] = {}
-    dashboard: str | None = None
-
-    @model_validator(mode="after")
-    def _one_or_many(self) -> Self:
-        if bool(self.repo) == bool(self.repos or self.org or self.topic):
-            raise ValueError("give either repo, or for a campaign repos, org or topic")
-        if self.repo and (self.only_if or self.max_open or self.after or self.dashboard):
-            raise ValueError("only-if, max-open, after and dashboard need repos in place of repo")
-        return self
-
-
-TierName = Literal["safe", "moderate", "dangerous", "escalation"]
-
-
-class McpServer(BaseModel):
-    """An MCP server whose tools the agent may use. It names variables, and holds no secret."""
-
-    model_config = _TABLE
-
-    name: str = Field(pattern=r"^[a-z][a-z0-9-]{0,23}$")
-    command: Annotated[
-        tuple[str, ...], BeforeValidator(lambda v: shlex.split(v) if type(v) is str else v)
-    ] = ()
-    pass_env: Names = ()
-    url: str | None = Field(None, pattern=r"^https?://[^/@\s]+(/\S*)?$")
-    token_env: str | None = None
-    tier: Choice[TierName] = "dangerous"
-    tiers: dict[str, Choice[TierName]] = {}
-
-    @model_validator(mode="after")
-    def _one_transport(self) -> Self:
-        if bool(self.command) == bool(self.url):
-            raise ValueError("give either a command or a url")
-        if self.token_env if self.command else self.pass_env:
-            raise ValueError("pass-env goes with a command, and token-env with a url")
-        return self
-
-    @property
-    def prefix(self) -> str:
-        """What the names of its tools start with."""
-        return f"{self.name}__"
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return (self.token_env,) if self.token_env else self.pass_env
-
-
-def _tables(value: Any) -> Any:
-    """A list of tables, which come from TOML, or as JSON from a flag or a variable."""
-    items = value if type(value) in (list, tuple) else [value]
-    parsed = [json.loads(item) if type(item) is str else item for item in items]
-    return [table for item in parsed for table in (item if type(item) is list else [item])]
 
 
 class Options(BaseModel):
@@ -201,7 +105,7 @@ class Settings(Options):
         le=36500,
     )
     detect_setup: bool = option(True, "run", "In a clone with no `setup`, work one out.")
-    repository: Annotated[tuple[OperatorRules, ...], BeforeValidator(_tables)] = option(
+    repository: Annotated[tuple[OperatorRules, ...], BeforeValidator(read_tables)] = option(
         (), "run", "Rules for repositories, as JSON with match, setup, verify and protected."
     )
     store_megabytes: int = option(
@@ -216,7 +120,7 @@ class Settings(Options):
 
     executor: Choice[Executor] | None = option(None, "model", "The endpoint's preset.", "-e")
     base_url: str | None = option(None, "model", "The endpoint's address.", "OPENAI_BASE_URL")
-    api_keys: Annotated[dict[str, SecretStr], BeforeValidator(_pairs)] = option(
+    api_keys: Annotated[dict[str, SecretStr], BeforeValidator(read_pairs)] = option(
         {}, "model", "Keys, as OPENAI_API_KEY=…,GEMINI_API_KEY=…"
     )
     api: Choice[Api] | None = option(None, "model", "The API to speak (default: by the address).")
@@ -257,7 +161,7 @@ class Settings(Options):
     mounts: Names = option((), "safety", "A path that every command may read.")
     setup_mounts: Names = option((), "safety", "A path that `setup` alone may read.")
     fetch_hosts: Names = option((), "safety", "A private host that `web_fetch` may reach.")
-    mcp_server: Annotated[tuple[McpServer, ...], BeforeValidator(_tables)] = option(
+    mcp_server: Annotated[tuple[McpServer, ...], BeforeValidator(read_tables)] = option(
         (), "safety", "An MCP server whose tools to use, as JSON with name, and command or url."
     )
     redaction: Choice[Literal["redact", "warn", "block", "off"]] = option(
@@ -289,7 +193,7 @@ class Settings(Options):
         24, "serve", "How long a served run keeps coming back after a passing fault.", ge=0, le=720
     )
     sweep_seconds: float = option(30, "serve", "Seconds between looks at Gitea.", ge=1)
-    schedule: Annotated[tuple[Recurring, ...], BeforeValidator(_tables)] = option(
+    schedule: Annotated[tuple[Recurring, ...], BeforeValidator(read_tables)] = option(
         (), "serve", "A recurring goal, as JSON with name, cron, repo and goal."
     )
     webhook_url: str | None = option(None, "serve", "Where Gitea reaches the receiver.")

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from prefect_gitea.campaigning.request import Campaign
 from prefect_gitea.errors import UsageError, explain
-from prefect_gitea.settings import Recurring
+from prefect_gitea.option_types import Recurring
 from prefect_gitea.tasks.journal import TAG
 
 

@@ -68,8 +68,20 @@ def campaign(
     """
     with open_services(options, credentials, llm) as services:
         asked = Campaign(
-            *(goal, repos or (), org, topic, only_if, given_plan(plan), verify, base),
-            *(max_open, after or {}, dashboard, dry_run, at_once, services.settings.session),
+            goal=goal,
+            repos=repos or (),
+            org=org,
+            topic=topic,
+            only_if=only_if,
+            plan=given_plan(plan),
+            verify=verify,
+            base=base,
+            max_open=max_open,
+            after=after or {},
+            dashboard=dashboard,
+            dry_run=dry_run,
+            at_once=at_once,
+            name=services.settings.session,
         )
         with open_campaign(services, asked) as (rollout, board), Threads(rollout) as crew:
             steps = Steps(services)

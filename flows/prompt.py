@@ -19,8 +19,9 @@ from prefect_gitea.markdown import line
 from prefect_gitea.plan.brief import Failure
 from prefect_gitea.result import Result, RunError
 from prefect_gitea.run.delivery import finish
+from prefect_gitea.run.entries import Opened
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Journal, Opened
+from prefect_gitea.run.journal import Journal
 from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.services import Services
 from prefect_gitea.settings import Options

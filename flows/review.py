@@ -25,8 +25,9 @@ from prefect_gitea.reviewing.reviewer import Reviewer
 from prefect_gitea.reviewing.subject import ReviewRequest, read_subject
 from prefect_gitea.reviewing.text import Conclusions, compose, worth_posting
 from prefect_gitea.reviewing.trees import open_trees
+from prefect_gitea.run.entries import Finished, Opened
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Finished, Journal, Opened
+from prefect_gitea.run.journal import Journal
 from prefect_gitea.safety.policy import Tier
 from prefect_gitea.services import Services
 from prefect_gitea.settings import Options

@@ -12,9 +12,9 @@ from prefect_gitea.result import Result
 from prefect_gitea.run.checks import verify as verify_tree
 from prefect_gitea.run.context import Run
 from prefect_gitea.run.delivery import answer, deliver, give_up, repeat_result
+from prefect_gitea.run.entries import Finished, Opened
 from prefect_gitea.run.identity import identify
 from prefect_gitea.run.job import Job, given_plan
-from prefect_gitea.run.journal import Finished, Opened
 from prefect_gitea.run.opening import open_run
 from prefect_gitea.run.plans import (
     ask_permission,

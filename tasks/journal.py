@@ -20,8 +20,9 @@ from prefect.runtime import flow_run
 
 from prefect_gitea.errors import AgentError, StoppedError
 from prefect_gitea.markdown import line
+from prefect_gitea.run.entries import Finished, Opened
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Finished, Journal, Opened
+from prefect_gitea.run.journal import Journal
 from prefect_gitea.services import Services
 from prefect_gitea.tasks.claim import claim
 from prefect_gitea.tasks.heartbeat import Heartbeat

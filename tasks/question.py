@@ -10,7 +10,7 @@ from prefect.context import FlowRunContext
 from prefect_gitea.planning.reply import Question
 from prefect_gitea.result import Result
 from prefect_gitea.run.context import Run
-from prefect_gitea.run.journal import Asked
+from prefect_gitea.run.entries import Asked
 from prefect_gitea.run.question import fail_with, post_question
 from prefect_gitea.tasks.events import emit_here
 from prefect_gitea.tasks.steps import Steps

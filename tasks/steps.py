@@ -23,7 +23,7 @@ from prefect_gitea.llm.budget import clip_bytes
 from prefect_gitea.llm.messages import ToolCall
 from prefect_gitea.plan.brief import AttemptError
 from prefect_gitea.run.context import Run
-from prefect_gitea.run.journal import Planned
+from prefect_gitea.run.entries import Planned
 from prefect_gitea.run.pages import cost_page, diff_page, plan_page
 from prefect_gitea.services import Services
 from prefect_gitea.story import tell

@@ -19,8 +19,8 @@ from prefect_gitea.result import Result
 from prefect_gitea.run.checks import required_checks
 from prefect_gitea.run.context import Run
 from prefect_gitea.run.delivery import deliver, finish
+from prefect_gitea.run.entries import Checked
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Checked
 from prefect_gitea.services import Services
 
 EXAMPLE_TOKENS = 3000

@@ -9,7 +9,7 @@ from prefect_gitea.campaigning.picking import Repository
 from prefect_gitea.campaigning.rollout import Rollout
 from prefect_gitea.llm.messages import Usage
 from prefect_gitea.markdown import code, inert, line, prose
-from prefect_gitea.result import RepoResult, RepoStatus, Result, RunError
+from prefect_gitea.result import RepoResult, RepoStatus, Result, RunError, total_cost
 
 HIDDEN = "a private repository"
 NAMED = 3
@@ -37,7 +37,7 @@ def standing(
         if not may_name(each):
             hidden.append(RepoResult(repo=HIDDEN, status=row.status))
             continue
-        number, costs = row.pull_request, [bill.cost for bill in row.bills.values()]
+        number = row.pull_request
         named.append(
             RepoResult(
                 repo=each.name,
@@ -49,7 +49,7 @@ def standing(
                 verified=row.verified,
                 build=row.build or None,
                 tokens=row.tokens,
-                cost=None if None in costs or not costs else sum(filter(None, costs)),
+                cost=total_cost(bill.cost for bill in row.bills.values()),
                 diff=row.diff or None,
             )
         )
@@ -68,8 +68,9 @@ def check_of(repo: RepoResult) -> str:
 
 
 def cost_of(*repos: RepoResult) -> str:
-    tokens, paid = sum(each.tokens for each in repos), [each.cost for each in repos if each.tokens]
-    price = f", ${sum(filter(None, paid)):.2f}" if paid and None not in paid else ""
+    tokens = sum(each.tokens for each in repos)
+    paid = total_cost(each.cost for each in repos if each.tokens)
+    price = "" if paid is None else f", ${paid:.2f}"
     has_worked = tokens or any(each.verified is not None for each in repos)
     return f"{tokens:,} tokens{price}" if has_worked else ""
 
@@ -102,9 +103,9 @@ def conclude(rollout: Rollout) -> Result:
     services.draft.repos, services.draft.text = repos, f"{tally(repos)}."
     errors = [f"{each.repo}: {each.note}" for each in repos if each.status == "failed"]
     bills = [bill for row in rollout.ledger.rows.values() for bill in row.bills.values()]
-    usage, costs = sum((bill.usage for bill in bills), Usage()), [bill.cost for bill in bills]
+    usage = sum((bill.usage for bill in bills), Usage())
     spent = usage.model_dump(exclude={"calls"}) | {"model_calls": usage.calls}
-    spent["cost"] = None if None in costs or not costs else sum(filter(None, costs))
+    spent["cost"] = total_cost(bill.cost for bill in bills)
     result = services.result(errors).model_copy(update=spent)
     if errors:
         raise RunError(result)

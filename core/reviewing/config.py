@@ -7,9 +7,10 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from prefect_gitea.errors import UsageError, explain
+from prefect_gitea.option_types import Choice
 from prefect_gitea.repository_rules import Globs
 from prefect_gitea.reviewing.findings import Severity
-from prefect_gitea.settings import Choice, Settings, parse_toml
+from prefect_gitea.settings import Settings, parse_toml
 from prefect_gitea.workspace.config import PATH
 from prefect_gitea.workspace.paths import is_protected
 

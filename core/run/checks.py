@@ -9,7 +9,7 @@ from prefect_gitea.codemap.checks import detect_test_command
 from prefect_gitea.plan.brief import CheckError, Failure
 from prefect_gitea.run.committed import as_committed, ignored_files
 from prefect_gitea.run.context import Run
-from prefect_gitea.run.journal import Checked, Outlasted
+from prefect_gitea.run.entries import Checked, Outlasted
 from prefect_gitea.run.regressions import changed_tests, explained, weigh
 from prefect_gitea.run.reproduction import tests_need_the_change
 from prefect_gitea.run.slow_checks import judge_in_part, outlasting

@@ -10,7 +10,7 @@ from prefect_gitea.digest import digest
 from prefect_gitea.plan.brief import CheckError, Failure
 from prefect_gitea.plan.graph import CommandNode
 from prefect_gitea.run.context import Run
-from prefect_gitea.run.journal import Replied
+from prefect_gitea.run.entries import Replied
 from prefect_gitea.workspace.ignored import IgnoredFiles
 from prefect_gitea.workspace.manifests import is_manifest
 from prefect_gitea.workspace.paths import covers

@@ -9,8 +9,9 @@ from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.nodes.repeats import Repeats
 from prefect_gitea.plan.brief import Brief, Failure
 from prefect_gitea.result import CallResult, NodeResult
+from prefect_gitea.run.entries import Opened, Planned
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Journal, Opened, Planned
+from prefect_gitea.run.journal import Journal
 from prefect_gitea.run.targets import Target
 from prefect_gitea.run.thread.listener import Listener
 from prefect_gitea.services import Services

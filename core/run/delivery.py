@@ -18,8 +18,9 @@ from prefect_gitea.result import Result, ResultDraft
 from prefect_gitea.run.added_secrets import refuse_added_secrets
 from prefect_gitea.run.checks import given_check, judge
 from prefect_gitea.run.context import Run
+from prefect_gitea.run.entries import Finished, Rejected
 from prefect_gitea.run.house_style import HouseStyle
-from prefect_gitea.run.journal import Finished, Journal, Rejected
+from prefect_gitea.run.journal import Journal
 from prefect_gitea.run.pull_request import person
 from prefect_gitea.run.replies import reply_inline, say_in_thread
 from prefect_gitea.run.report import Report

@@ -7,9 +7,9 @@ from prefect_gitea.digest import digest
 from prefect_gitea.errors import UsageError
 from prefect_gitea.gitea.remote import describe_repository
 from prefect_gitea.markdown import line
+from prefect_gitea.run.entries import Opened
 from prefect_gitea.run.in_place import InPlace
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Opened
 from prefect_gitea.run.thread.posts import open_thread
 from prefect_gitea.run.thread.request import on_thread
 from prefect_gitea.safety.hidden import without_comments, without_invisible

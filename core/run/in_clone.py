@@ -8,8 +8,8 @@ from prefect_gitea.errors import GitError, UsageError
 from prefect_gitea.gitea.pulls import find_open, is_from_fork
 from prefect_gitea.gitea.remote import remote_of
 from prefect_gitea.markdown import LISTED, code
+from prefect_gitea.run.entries import Opened
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Opened
 from prefect_gitea.run.pull_request import person, publish
 from prefect_gitea.run.report import Report
 from prefect_gitea.run.targets import NOTHING, Delivery, branch_stem

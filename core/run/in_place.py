@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from prefect_gitea.errors import AgentError, UsageError
 from prefect_gitea.gitea.client import Gitea
+from prefect_gitea.run.entries import Opened
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Opened
 from prefect_gitea.run.report import Report
 from prefect_gitea.run.targets import NOTHING, Delivery, branch_stem
 from prefect_gitea.services import Services

@@ -1,128 +1,31 @@
 """A run is an append-only list of entries. Everything that a resumed run knows comes from here."""
 
-import hashlib
 import threading
 from collections.abc import Callable, Iterable
 from graphlib import TopologicalSorter
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from prefect_gitea.chat.entries import Called, Heard, Told
-from prefect_gitea.checks.results import Results
 from prefect_gitea.entry import E, Entry
 from prefect_gitea.errors import AgentError, explain
 from prefect_gitea.llm.messages import Model, Reply, Request, Usage
 from prefect_gitea.llm.wrapper import ModelWrapper
 from prefect_gitea.nodes.entries import Intended, NodeEnded
 from prefect_gitea.plan.graph import Node, Plan
-from prefect_gitea.result import Result
+from prefect_gitea.run.entries import (
+    Asked,
+    Checked,
+    Finished,
+    Opened,
+    Outlasted,
+    Planned,
+    Rejected,
+    Replied,
+)
 from prefect_gitea.run.pieces import Piece, Pieced, in_pieces
-from prefect_gitea.sandbox.shell import Outcome
 from prefect_gitea.workspace.patch import Patch
-
-
-class InlineComment(BaseModel):
-    """A review comment that a follow-up answers."""
-
-    model_config = ConfigDict(frozen=True)
-
-    id: int
-    path: str
-    line: int
-    """In the new file, or if it is negative, in the old one."""
-
-
-class Opened(Entry):
-    """What the run is about, and where its work starts."""
-
-    kind: Literal["opened"] = "opened"
-    goal: str
-    title: str
-    repo: str | None = None
-    folder: str | None = None
-    """The user's checkout. A run in a clone has none."""
-    issue: int | None = None
-    verify: str | None = None
-    branch: str | None = None
-    base: str | None = None
-    commit: str | None = None
-    """Where the work starts."""
-    base_commit: str | None = None
-    conflicts: tuple[str, ...] = ()
-    """What merging the base branch left to resolve."""
-    asker: str | None = None
-    """The login of the person who asked."""
-    inline: tuple[InlineComment, ...] = ()
-    read_until: int | None = None
-    """The id of the thread's last event that the goal covers. Later comments are news."""
-
-
-class Checked(Entry):
-    """How the check ended before any change."""
-
-    kind: Literal["checked"] = "checked"
-    outcome: Outcome
-    detected: bool = False
-    """Nobody gave this command; it is the project's own."""
-    results: Results = Results()
-    flaky: tuple[str, ...] = ()
-    seconds: float = 0
-    by_products: tuple[str, ...] = ()
-    """The files that it leaves behind."""
-
-
-class Outlasted(Entry):
-    """A check of the changed tree did not end in time, and is not waited for so long again."""
-
-    kind: Literal["outlasted"] = "outlasted"
-    command: str
-    limit: float
-    """The seconds that it had."""
-    timeout: float
-    """The run's `--timeout` then."""
-
-
-class Replied(Entry):
-    kind: Literal["replied"] = "replied"
-    label: str
-    reply: Reply
-
-
-class Planned(Entry):
-    kind: Literal["planned"] = "planned"
-    plan: Plan
-    """A later revision also holds the nodes that earlier ones finished."""
-    revision: int = 0
-    inherited: dict[str, int] = Field(default_factory=dict)
-    """For each of those nodes, the revision that it comes from."""
-    by_user: bool = False
-    asked_for: bool = False
-    """The user asked the model for it, in place of a plan that they had read."""
-
-    def key(self, node: Node) -> str:
-        digest = hashlib.sha256(node.model_dump_json(exclude_defaults=True).encode()).hexdigest()
-        return f"{digest[:16]}-{self.inherited.get(node.id, self.revision)}"
-
-
-class Rejected(Entry):
-    """A round of planning gave no plan, so the next round must not repeat its replies."""
-
-    kind: Literal["rejected"] = "rejected"
-
-
-class Asked(Entry):
-    """The model asked back, and planning stands still until someone answers."""
-
-    kind: Literal["asked"] = "asked"
-    text: str
-    read_until: int | None = None
-
-
-class Finished(Entry):
-    kind: Literal["finished"] = "finished"
-    result: Result
-
 
 _Stored = (
     Opened

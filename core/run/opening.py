@@ -11,11 +11,12 @@ from prefect_gitea.errors import AgentError, UsageError
 from prefect_gitea.nodes.entries import NodeEnded
 from prefect_gitea.plan.graph import CommandNode
 from prefect_gitea.run.context import Run
+from prefect_gitea.run.entries import Finished, Opened, Planned
 from prefect_gitea.run.identity import in_session
 from prefect_gitea.run.in_clone import InClone
 from prefect_gitea.run.in_place import InPlace
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Finished, Journal, Opened, Planned
+from prefect_gitea.run.journal import Journal
 from prefect_gitea.services import Services
 from prefect_gitea.story import tell
 from prefect_gitea.workspace.config import PATH, RepositoryConfig

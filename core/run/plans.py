@@ -14,8 +14,8 @@ from prefect_gitea.planning.planner import NoPlanError, Planner
 from prefect_gitea.planning.reply import Answer, Blocked, Question, Words
 from prefect_gitea.run.checks import baseline_failure, describe_check, given_check, run_baseline
 from prefect_gitea.run.context import Run
+from prefect_gitea.run.entries import Asked, Checked, Planned, Rejected
 from prefect_gitea.run.house_style import HouseStyle
-from prefect_gitea.run.journal import Asked, Checked, Planned, Rejected
 from prefect_gitea.run.replies import say_in_thread
 from prefect_gitea.workspace.git import Git
 

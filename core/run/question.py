@@ -5,7 +5,7 @@ from prefect_gitea.markdown import inert
 from prefect_gitea.planning.reply import Question
 from prefect_gitea.result import Result
 from prefect_gitea.run.context import Run
-from prefect_gitea.run.journal import Asked
+from prefect_gitea.run.entries import Asked
 from prefect_gitea.safety.policy import Tier
 from prefect_gitea.triggers.steering import QUESTION
 

@@ -11,7 +11,7 @@ from prefect_gitea.markdown import LISTED, code, fenced, inert, line
 from prefect_gitea.nodes.entries import NodeEnded
 from prefect_gitea.plan.graph import Plan, describe
 from prefect_gitea.run.description import CHECK
-from prefect_gitea.run.journal import Opened
+from prefect_gitea.run.entries import Opened
 from prefect_gitea.safety.hidden import visible, without_invisible
 from prefect_gitea.workspace.patch import Patch
 

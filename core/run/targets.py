@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Protocol
 
 from prefect_gitea.digest import digest
+from prefect_gitea.run.entries import Opened
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Opened
 from prefect_gitea.run.report import Report
 from prefect_gitea.workspace.checkout import branch_name
 

@@ -22,10 +22,11 @@ from mcp.client.streamable_http import streamable_http_client
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, StoppedError
 from prefect_gitea.markdown import line
+from prefect_gitea.option_types import McpServer
 from prefect_gitea.safety.policy import Tier
 from prefect_gitea.safety.screen import Screen
 from prefect_gitea.safety.texts import map_texts
-from prefect_gitea.settings import McpServer, Settings
+from prefect_gitea.settings import Settings
 from prefect_gitea.tools.handlers import Tool
 
 START_SECONDS = 30

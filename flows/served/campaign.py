@@ -69,8 +69,21 @@ def campaign(
         settings, solve = services.settings, _solve_deployment()
         base, verify = base or settings.base, verify or settings.verify
         asked = Campaign(
-            *(goal, repos or (), org, topic, only_if, plan, verify, base, max_open, after or {}),
-            *(dashboard, dry_run, at_once, schedule or settings.session, bool(schedule)),
+            goal=goal,
+            repos=repos or (),
+            org=org,
+            topic=topic,
+            only_if=only_if,
+            plan=plan,
+            verify=verify,
+            base=base,
+            max_open=max_open,
+            after=after or {},
+            dashboard=dashboard,
+            dry_run=dry_run,
+            at_once=at_once,
+            name=schedule or settings.session,
+            recurring=bool(schedule),
         )
         shared = {"goal": asked.text, "base": base, "verify": verify}
         own = options and options.model_dump(mode="json", exclude_unset=True)

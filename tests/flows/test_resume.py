@@ -20,7 +20,8 @@ from benchmarks.crash.trial import trial
 from prefect_gitea import solve
 from prefect_gitea.errors import AgentError
 from prefect_gitea.nodes.entries import NodeEnded
-from prefect_gitea.run.journal import Finished, Journal, Planned
+from prefect_gitea.run.entries import Finished, Planned
+from prefect_gitea.run.journal import Journal
 from tests.support.model import Silence
 from tests.support.runs import (
     AGENT,

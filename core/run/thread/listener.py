@@ -14,8 +14,9 @@ from prefect_gitea.llm.budget import clip_tokens, prompt_budget
 from prefect_gitea.llm.messages import Message, Model
 from prefect_gitea.llm.profile import is_small
 from prefect_gitea.patience import Patience
+from prefect_gitea.run.entries import Asked, Opened
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Asked, Journal, Opened
+from prefect_gitea.run.journal import Journal
 from prefect_gitea.run.thread import posts
 from prefect_gitea.run.thread.attachments import attachments
 from prefect_gitea.run.thread.background import background

@@ -5,8 +5,8 @@ from typing import Any
 
 from prefect_gitea.errors import UsageError
 from prefect_gitea.llm.prompts import render
+from prefect_gitea.run.entries import InlineComment, Opened
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import InlineComment, Opened
 from prefect_gitea.run.thread.posts import shortened, whole
 from prefect_gitea.triggers import mentions, steering
 from prefect_gitea.triggers.thread import Thread, author, created, key_of, own_comments, place

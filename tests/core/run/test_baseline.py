@@ -1,8 +1,8 @@
 """What a run in a clone makes of the repository as it was before the change."""
 
 from prefect_gitea.run.checks import run_baseline
+from prefect_gitea.run.entries import Checked
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Checked
 from prefect_gitea.run.plans import make_plan
 from tests.support.context import opened, run_nodes
 from tests.support.runs import command, plan

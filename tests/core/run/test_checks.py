@@ -11,9 +11,10 @@ from prefect_gitea.frontend import Frontend
 from prefect_gitea.nodes.entries import NodeEnded
 from prefect_gitea.plan.brief import CheckError
 from prefect_gitea.run.checks import baseline_failure, describe_check, run_baseline, verify
+from prefect_gitea.run.entries import Planned
 from prefect_gitea.run.identity import identify
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Journal, Planned
+from prefect_gitea.run.journal import Journal
 from prefect_gitea.run.opening import open_run
 from prefect_gitea.services import Services
 from prefect_gitea.settings import Options, Settings

@@ -5,8 +5,8 @@ import pytest
 from prefect_gitea import RunError
 from prefect_gitea.run.checks import verify
 from prefect_gitea.run.delivery import deliver, give_up
+from prefect_gitea.run.entries import InlineComment
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import InlineComment
 from prefect_gitea.run.plans import make_plan
 from prefect_gitea.run.replies import reply_inline
 from tests.support.context import opened, run_nodes

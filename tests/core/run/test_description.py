@@ -6,7 +6,7 @@ from prefect_gitea.checks.verdict import Verdict
 from prefect_gitea.markdown import inert
 from prefect_gitea.nodes.entries import NodeEnded
 from prefect_gitea.run.description import described
-from prefect_gitea.run.journal import Opened
+from prefect_gitea.run.entries import Opened
 from prefect_gitea.run.report import Report
 from prefect_gitea.safety.hidden import visible
 from tests.support.runs import command, plan

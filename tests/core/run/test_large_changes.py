@@ -8,7 +8,8 @@ import pytest
 from prefect_gitea.errors import BlockedError
 from prefect_gitea.nodes.entries import NodeEnded
 from prefect_gitea.run.added_secrets import refuse_added_secrets
-from prefect_gitea.run.journal import Journal, Planned
+from prefect_gitea.run.entries import Planned
+from prefect_gitea.run.journal import Journal
 from prefect_gitea.run.pieces import PIECE_BYTES
 from prefect_gitea.workspace.patch import BLOCK_BYTES, Change, version_of
 from tests.support.context import opened, run_nodes

@@ -5,8 +5,8 @@ import time
 
 from filelock import FileLock
 
+from prefect_gitea.run.entries import Planned
 from prefect_gitea.run.expiry import DAY, expire_files
-from prefect_gitea.run.journal import Planned
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.workspace import exclusive
 from tests.support.context import opened, run_nodes

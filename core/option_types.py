@@ -1,0 +1,111 @@
+"""The options that are more than one value, and how each is read from a flag or a file."""
+
+import json
+import shlex
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+T = TypeVar("T")
+
+
+def _split(value: Any) -> Any:
+    """A list of names, which come separated by commas, in a list, or both."""
+    if type(value) is list and all(type(item) is str for item in value):
+        value = ",".join(value)
+    return (
+        [part.strip() for part in value.split(",") if part.strip()] if type(value) is str else value
+    )
+
+
+def read_pairs(value: Any) -> Any:
+    if type(value) is not str:
+        return value
+    if not all("=" in pair for pair in _split(value)):
+        raise ValueError("expected NAME=VALUE,NAME=VALUE")
+    return dict(pair.split("=", 1) for pair in _split(value))
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
+Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if type(v) is str else v)]
+Choice = Annotated[T, BeforeValidator(lambda v: v.strip().lower() if type(v) is str else v)]
+_TABLE = ConfigDict(
+    frozen=True,
+    extra="forbid",
+    defer_build=True,
+    alias_generator=lambda name: name.replace("_", "-"),
+    validate_by_name=True,
+)
+
+
+class Recurring(BaseModel):
+    """A goal on a cron schedule: in one repository, or as a campaign in many."""
+
+    model_config = _TABLE
+
+    name: str = Field(pattern=r"^[a-z0-9][a-z0-9-]*$")
+    cron: str
+    repo: str | None = Field(None, pattern=r"^[\w.-]+/[\w.-]+$")
+    goal: str = Field(min_length=1)
+    base: str | None = None
+    verify: str | None = None
+    timezone: str | None = None
+
+    repos: Patterns = ()
+    org: str | None = None
+    topic: str | None = None
+    only_if: str | None = None
+    max_open: int | None = None
+    after: dict[str, str] = {}
+    dashboard: str | None = None
+
+    @model_validator(mode="after")
+    def _one_or_many(self) -> Self:
+        if bool(self.repo) == bool(self.repos or self.org or self.topic):
+            raise ValueError("give either repo, or for a campaign repos, org or topic")
+        if self.repo and (self.only_if or self.max_open or self.after or self.dashboard):
+            raise ValueError("only-if, max-open, after and dashboard need repos in place of repo")
+        return self
+
+
+TierName = Literal["safe", "moderate", "dangerous", "escalation"]
+
+
+class McpServer(BaseModel):
+    """An MCP server whose tools the agent may use. It names variables, and holds no secret."""
+
+    model_config = _TABLE
+
+    name: str = Field(pattern=r"^[a-z][a-z0-9-]{0,23}$")
+    command: Annotated[
+        tuple[str, ...], BeforeValidator(lambda v: shlex.split(v) if type(v) is str else v)
+    ] = ()
+    pass_env: Names = ()
+    url: str | None = Field(None, pattern=r"^https?://[^/@\s]+(/\S*)?$")
+    token_env: str | None = None
+    tier: Choice[TierName] = "dangerous"
+    tiers: dict[str, Choice[TierName]] = {}
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either a command or a url")
+        if self.token_env if self.command else self.pass_env:
+            raise ValueError("pass-env goes with a command, and token-env with a url")
+        return self
+
+    @property
+    def prefix(self) -> str:
+        """What the names of its tools start with."""
+        return f"{self.name}__"
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return (self.token_env,) if self.token_env else self.pass_env
+
+
+def read_tables(value: Any) -> Any:
+    """A list of tables, which come from TOML, or as JSON from a flag or a variable."""
+    items = value if type(value) in (list, tuple) else [value]
+    parsed = [json.loads(item) if type(item) is str else item for item in items]
+    return [table for item in parsed for table in (item if type(item) is list else [item])]

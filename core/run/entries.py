@@ -1,0 +1,115 @@
+"""The journal's entries about a run as a whole. Chats and nodes have entries of their own."""
+
+import hashlib
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from prefect_gitea.checks.results import Results
+from prefect_gitea.entry import Entry
+from prefect_gitea.llm.messages import Reply
+from prefect_gitea.plan.graph import Node, Plan
+from prefect_gitea.result import Result
+from prefect_gitea.sandbox.shell import Outcome
+
+
+class InlineComment(BaseModel):
+    """A review comment that a follow-up answers."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: int
+    path: str
+    line: int
+    """In the new file, or if it is negative, in the old one."""
+
+
+class Opened(Entry):
+    """What the run is about, and where its work starts."""
+
+    kind: Literal["opened"] = "opened"
+    goal: str
+    title: str
+    repo: str | None = None
+    folder: str | None = None
+    """The user's checkout. A run in a clone has none."""
+    issue: int | None = None
+    verify: str | None = None
+    branch: str | None = None
+    base: str | None = None
+    commit: str | None = None
+    """Where the work starts."""
+    base_commit: str | None = None
+    conflicts: tuple[str, ...] = ()
+    """What merging the base branch left to resolve."""
+    asker: str | None = None
+    """The login of the person who asked."""
+    inline: tuple[InlineComment, ...] = ()
+    read_until: int | None = None
+    """The id of the thread's last event that the goal covers. Later comments are news."""
+
+
+class Checked(Entry):
+    """How the check ended before any change."""
+
+    kind: Literal["checked"] = "checked"
+    outcome: Outcome
+    detected: bool = False
+    """Nobody gave this command; it is the project's own."""
+    results: Results = Results()
+    flaky: tuple[str, ...] = ()
+    seconds: float = 0
+    by_products: tuple[str, ...] = ()
+    """The files that it leaves behind."""
+
+
+class Outlasted(Entry):
+    """A check of the changed tree did not end in time, and is not waited for so long again."""
+
+    kind: Literal["outlasted"] = "outlasted"
+    command: str
+    limit: float
+    """The seconds that it had."""
+    timeout: float
+    """The run's `--timeout` then."""
+
+
+class Replied(Entry):
+    kind: Literal["replied"] = "replied"
+    label: str
+    reply: Reply
+
+
+class Planned(Entry):
+    kind: Literal["planned"] = "planned"
+    plan: Plan
+    """A later revision also holds the nodes that earlier ones finished."""
+    revision: int = 0
+    inherited: dict[str, int] = Field(default_factory=dict)
+    """For each of those nodes, the revision that it comes from."""
+    by_user: bool = False
+    asked_for: bool = False
+    """The user asked the model for it, in place of a plan that they had read."""
+
+    def key(self, node: Node) -> str:
+        digest = hashlib.sha256(node.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+        return f"{digest[:16]}-{self.inherited.get(node.id, self.revision)}"
+
+
+class Rejected(Entry):
+    """A round of planning gave no plan, so the next round must not repeat its replies."""
+
+    kind: Literal["rejected"] = "rejected"
+
+
+class Asked(Entry):
+    """The model asked back, and planning stands still until someone answers."""
+
+    kind: Literal["asked"] = "asked"
+    text: str
+    read_until: int | None = None
+
+
+class Finished(Entry):
+    kind: Literal["finished"] = "finished"
+    result: Result
