@@ -24,12 +24,14 @@ from prefect.states import Scheduled
 
 from prefect_gitea import LLM, AgentError, Gitea, GiteaCredentials
 from prefect_gitea.cli import setup
+from prefect_gitea.cli.session import flush_prefect
 from prefect_gitea.deployments.local.gitea import local_gitea
 from prefect_gitea.deployments.local.programs import free_port
 from prefect_gitea.deployments.webhook import install, webhook_secret
 from prefect_gitea.settings import Settings
 from prefect_gitea.tasks.history import listed
 from prefect_gitea.triggers.install import Place, install_label
+from tests.support.extension import install_extension
 from tests.support.forge import (
     WORKFLOW,
     Talk,
@@ -42,7 +44,7 @@ from tests.support.forge import (
     serve_command,
 )
 from tests.support.gitea import unique
-from tests.support.model import Raw, ScriptedModel, Silence
+from tests.support.model import Raw, ScriptedModel, Silence, call
 from tests.support.runs import command, edit, is_planning, whole
 from tests.support.sandbox import need_sandbox
 
@@ -97,6 +99,7 @@ def site(gitea_server, gitea, make_repo, tmp_path_factory):
             "GITEA_WEBHOOK_SECRET": SECRET,
             "GITEA_AGENT_HOME": str(folder / "home"),
             "PREFECT_HOME": str(folder / "prefect"),
+            "PYTHONPATH": str(install_extension(folder / "packages")),
         }
         flags = ("--config-file", config, "--base-url", model.url, "--model", model.name)
         log = folder / "serve.log"
@@ -124,6 +127,7 @@ def client(site):
     ):
         site.model.requests.clear()
         yield client
+        flush_prefect()  # or this process would send its later events to this server too
 
 
 @pytest.fixture
@@ -202,6 +206,15 @@ def test_a_failure_says_how_to_retry_and_a_question_then_gets_an_answer(site, re
     assert "Nothing. Ask" in issue.comments()[-1]
     assert len(issue.statuses()) == 1
     assert not repo.call("repo_list_pull_requests")
+
+
+def test_a_served_run_has_the_tool_of_an_installed_extension(site, repo):
+    site.model.script(call("order", part="bolt"), {"answer": "It is on its way."})
+    issue = open_issue(repo, "Order a bolt", labels=["agent"])
+
+    issue.wait_for("Answered")
+
+    assert site.model.requests[1].messages[-1]["content"] == "ordered bolt"
 
 
 def test_a_requested_review_is_posted(site, repo):

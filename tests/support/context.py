@@ -1,8 +1,14 @@
 """A run with no Prefect: its journal is a list, and its nodes run one after another."""
 
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from uuid import uuid4
 
 from prefect_gitea import LLM, GiteaCredentials
+from prefect_gitea.campaigning.ledger import Ledger
+from prefect_gitea.campaigning.order import read_order
+from prefect_gitea.campaigning.picking import pick
+from prefect_gitea.campaigning.rollout import Rollout
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.plan.brief import AttemptError
 from prefect_gitea.plan.schedule import Schedule
@@ -34,6 +40,16 @@ def opened(job, stored=None, frontend=None, **flags):
     job = job if isinstance(job, Job) else Job("Fix it", directory=job)
     with open_run(services, job, identify(services, job)[1], journal) as run:
         yield run
+
+
+def begun(campaign, **flags):
+    """A campaign's rollout, ready for its first turns."""
+    services, began = services_for(**flags), datetime.now(UTC) + timedelta(seconds=2)
+    services.flow_run_id, services.served = "first", True
+    order = read_order({}, pick(services.gitea, campaign))
+    ledger = Ledger([], lambda *_: None, str(uuid4()))
+    (rollout := Rollout(services, campaign, order, ledger, began)).go_on()
+    return rollout
 
 
 def run_nodes(run):

@@ -1,30 +1,18 @@
 """A campaign's decisions against a real Gitea. The test stands in for its runs."""
 
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from prefect_gitea import Usage
-from prefect_gitea.campaigning.ledger import Bill, Example, Ledger, Start
-from prefect_gitea.campaigning.order import read_order
+from prefect_gitea.campaigning.ledger import Bill, Example, Start
 from prefect_gitea.campaigning.part import Outcome
-from prefect_gitea.campaigning.picking import pick
 from prefect_gitea.campaigning.request import Campaign
-from prefect_gitea.campaigning.rollout import Rollout
-from tests.support.context import services_for
+from tests.support.context import begun
 from tests.support.forge import commit, merge, open_pull
 from tests.support.runs import command, plan
 
 pytestmark = pytest.mark.usefixtures("gitea_env")
-
-
-def begun(campaign, **flags):
-    services, began = services_for(**flags), datetime.now(UTC) + timedelta(seconds=2)
-    services.flow_run_id, services.served = "first", True
-    order = read_order({}, pick(services.gitea, campaign))
-    (rollout := Rollout(services, campaign, order, Ledger([], lambda *_: None), began)).go_on()
-    return rollout
 
 
 def spent(tokens):

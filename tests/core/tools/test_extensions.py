@@ -15,25 +15,9 @@ from prefect_gitea.run.plans import make_plan
 from prefect_gitea.settings import Settings
 from tests.support import tracker_mcp
 from tests.support.context import opened, services_for
+from tests.support.extension import install_extension
 from tests.support.model import call
 from tests.support.runs import checkout
-
-PACKAGE = '''
-from prefect_gitea import Extensions
-
-seen = []
-
-class Audit:
-    def on_result(self, name, arguments, result): seen.append((name, result))
-    def on_error(self, name, arguments, error): seen.append((name, "failed"))
-
-def order(part: str) -> str:
-    """Order a part."""
-    return f"ordered {part}"
-
-def extensions():
-    return Extensions(tools=[order], observers=[Audit()])
-'''
 
 
 class Listening(Frontend):
@@ -52,14 +36,7 @@ def work(tmp_path):
 
 @pytest.fixture
 def install(tmp_path, monkeypatch):
-    def install(value):
-        (info := tmp_path / "site/acme_agent-1.dist-info").mkdir(parents=True)
-        (info / "METADATA").write_text("Name: acme-agent\nVersion: 1\n")
-        (info / "entry_points.txt").write_text(f"[prefect_gitea.extensions]\nacme = {value}\n")
-        (info.parent / "acme_agent.py").write_text(PACKAGE)
-        monkeypatch.syspath_prepend(info.parent)
-
-    yield install
+    yield lambda value: monkeypatch.syspath_prepend(install_extension(tmp_path / "site", value))
     sys.modules.pop("acme_agent", None)
 
 

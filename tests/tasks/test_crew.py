@@ -1,0 +1,25 @@
+import pytest
+
+from prefect_gitea import AgentError
+from prefect_gitea.campaigning.request import Campaign
+from prefect_gitea.tasks.crew import Threads
+from tests.support.context import begun
+
+
+@pytest.mark.parametrize(("passing", "starts"), [(True, 3), (False, 1)])
+def test_a_run_that_did_not_start_gets_two_more_turns_if_the_fault_may_pass(
+    prefect, gitea_env, make_repo, passing, starts
+):
+    rollout, tried = begun(Campaign("Do it", make_repo())), []
+
+    def refuse():
+        tried.append(1)
+        raise AgentError("The server said no.").as_passing(passing)
+
+    with Threads(rollout) as crew:
+        for repository, _ in rollout.take_turns():
+            crew.start(repository, refuse)
+            assert crew.collect(60)
+
+    row = rollout.ledger.row(repository.id)
+    assert (len(tried), row.status, row.note) == (starts, "failed", "The server said no.")
