@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import ssl
 import threading
 from collections.abc import AsyncIterator, Generator, Iterator
 from contextlib import suppress
@@ -60,7 +61,9 @@ class Endpoint:
     def client(self, **options: Any) -> httpx2.AsyncClient:
         """An HTTP client with no read timeout, since keep-alive bytes would satisfy one."""
         timeout = httpx2.Timeout(None, connect=10)
-        return httpx2.AsyncClient(timeout=timeout, follow_redirects=False, **options)
+        # Loading the public CAs is slow, and plain HTTP needs none.
+        trust = not self.url.startswith("http:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return httpx2.AsyncClient(timeout=timeout, verify=trust, follow_redirects=False, **options)
 
     def read(self, source: AsyncIterator[T]) -> Generator[T, None, None]:
         """The items of an exchange. A stop or a silence ends it, and closes its connection.
