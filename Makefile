@@ -1,5 +1,6 @@
 # Needs python3, git and make. Without uv on PATH, a private copy goes into .uv.
 UV := $(or $(shell command -v uv),.uv/bin/uv)
+PYTEST := $(UV) run pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-fast check
 
@@ -7,10 +8,10 @@ demo: | $(UV)
 	$(UV) run --no-dev --extra demo gitea-agent demo
 
 test: | $(UV)
-	$(UV) run pytest --numprocesses 2 --dist loadfile
+	$(PYTEST)
 
 test-fast: | $(UV)
-	$(UV) run pytest --numprocesses 2 --dist loadfile -m "not server"
+	$(PYTEST) -m "not server"
 
 check: | $(UV)
 	$(UV) run ruff check .

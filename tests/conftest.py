@@ -1,9 +1,11 @@
 """One real Prefect server and one real Gitea for the whole suite, started when first needed."""
 
+import gc
 import os
 import tempfile
 
 import pytest
+import trustme
 from hypothesis import settings
 
 from prefect_gitea.deployments.local.prefect import NO_TELEMETRY, LocalPrefect, local_prefect
@@ -27,10 +29,23 @@ for name in [name for name in os.environ if name.startswith(OURS)]:
 prefect_home = tempfile.TemporaryDirectory(prefix="prefect-home-")
 os.environ.update(NO_TELEMETRY, PREFECT_HOME=prefect_home.name, GITEA_AGENT_PATIENCE="0")
 
+# Otherwise each command that a test starts compiles the product again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+gc.set_threshold(50_000)  # as the command does
+# Each of Prefect's clients would load all public CAs, though it speaks plain HTTP.
+os.environ["PREFECT_API_SSL_CERT_FILE"] = one_ca = f"{prefect_home.name}/ca.pem"
+trustme.CA().cert_pem.write_to_path(one_ca)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 SERVERS = {"prefect_server", "gitea_server", "postgres"}
+IN_BATCHES = {
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "200",
+}
+LONGEST = ("test_serve.py", "test_resume.py", "test_conversation.py")
 
 
 def pytest_configure(config):
@@ -41,6 +56,13 @@ def pytest_itemcollected(item):
     """Marks each test that uses a server's fixture, itself or through another fixture."""
     if SERVERS & set(item.fixturenames):
         item.add_marker("server")
+
+
+def pytest_collection_modifyitems(items):
+    """The files that take longest go first, so that no process is left with one at the end."""
+    served = {item.path for item in items if item.get_closest_marker("server")}
+    first = {name: place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: (first.get(item.path.name, len(first)), item.path not in served))
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +81,7 @@ def prefect_server(tmp_path_factory):
     if given := os.getenv("TEST_PREFECT"):
         yield LocalPrefect(*given.split())
     else:
-        with local_prefect(tmp_path_factory.mktemp("prefect")) as server:
+        with local_prefect(tmp_path_factory.mktemp("prefect"), env=IN_BATCHES) as server:
             yield server
 
 
