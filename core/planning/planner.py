@@ -23,7 +23,7 @@ from prefect_gitea.plan.parse import MAX_BYTES
 from prefect_gitea.plan.request import PlanRequest
 from prefect_gitea.planning.reply import Answer, Words, read_reply
 from prefect_gitea.safety.policy import Policy
-from prefect_gitea.small_model.planning import SmallPlanner
+from prefect_gitea.small_model.planning import SmallPlanner, without_copied_title
 from prefect_gitea.workspace.attempts import Attempt
 from prefect_gitea.workspace.checkout import first_free
 from prefect_gitea.workspace.diffs import as_diff
@@ -135,6 +135,7 @@ class Planner:
             reply.nodes or reply.title or reply.summary or _meant(attempt, talk)
         ):
             return Answer(reply.answer, reply.replies or {})
+        reply = without_copied_title(reply) if small else reply
         nodes = list(reply.nodes[len(request.finished) :])
         if request.brief.failure and request.check:
             nodes = _passable(nodes, request.check)

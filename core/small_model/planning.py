@@ -8,13 +8,14 @@ from prefect_gitea.codemap.failure import gist
 from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.llm.messages import Message, estimate_tokens
 from prefect_gitea.llm.prompts import render
-from prefect_gitea.plan.graph import EditNode, Node
+from prefect_gitea.plan.graph import EditNode, Node, Plan
 from prefect_gitea.plan.request import PlanRequest
 from prefect_gitea.small_model.choices import choices, likely_files
 from prefect_gitea.small_model.validations import joined, with_validations
 from prefect_gitea.workspace.manifests import is_manifest
 
 MOST_LINES = 40
+EXAMPLE_TITLE = "pull request title"
 
 
 class SmallPlanner:
@@ -34,7 +35,7 @@ class SmallPlanner:
             gist(brief.evidence, tokens // 10),
             code_map.conventions(tokens // 10),
         )
-        rules = render("small_model/plan_rules", failing=bool(brief.failure))
+        rules = render("small_model/plan_rules", title=EXAMPLE_TITLE, failing=bool(brief.failure))
         tokens -= estimate_tokens(rules + goal + evidence + conventions)
         about = f"{goal}\n{evidence}"
         page = Excerpts(code_map, about, tokens * 3 // 4)
@@ -91,6 +92,12 @@ class SmallPlanner:
         if not said or not isinstance(node, EditNode):
             return node
         return node.model_copy(update={"instruction": clip_tokens(" ".join(said), 200)})
+
+
+def without_copied_title(plan: Plan) -> Plan:
+    """A small model may repeat the title of the rules' example. The goal's own is better."""
+    copied = (plan.title or "").strip(" .").lower() == EXAMPLE_TITLE
+    return plan.model_copy(update={"title": None}) if copied else plan
 
 
 def record(**fields: Any) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.runs import BUGS, checkout, edit, fixing, is_planning, run, whole
+from tests.support.runs import BUGS, checkout, edit, fixing, git, is_planning, run, whole
 
 pytestmark = pytest.mark.usefixtures("prefect", "small_context")
 
@@ -102,3 +102,14 @@ def test_a_named_file_that_was_tried_in_vain_costs_the_next_edit_no_validation(t
     project = checkout(tmp_path, SHOP)
     result = run("bill.py is too high", directory=project, verify=UNITTEST, attempts=2)
     assert result.verified and result.nodes[-1].attempts == 2
+
+
+@pytest.mark.parametrize(
+    ("title", "subject"), [("Pull request title", "Halve the tax"), ("Use a tenth", "Use a tenth")]
+)
+def test_a_title_copied_from_the_example_gives_way_to_the_goal(tmp_path, model, title, subject):
+    model.script({"title": title, "nodes": [edit("tax.py")]}, whole(TAX.format(10)))
+
+    assert run("Halve the tax", directory=checkout(tmp_path, SHOP), verify=UNITTEST).success
+
+    assert git(tmp_path, "log", "-1", "--format=%s") == subject
