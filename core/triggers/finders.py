@@ -106,8 +106,10 @@ def review_requested(thread: Thread) -> Iterator[Firing]:
 def reviewed(thread: Thread) -> Iterator[Firing]:
     """Reviews that mention the bot, or request changes to a pull request that it works on."""
     ours = author(thread.issue) == thread.bot or thread.is_handed_over
+    answered = {status.request for status in thread.statuses}
     for review in thread.reviews:
-        inline, own = review["comments"], own_comments(review)
+        inline = review["comments"]
+        own = [comment for comment in own_comments(review) if key_of(comment) not in answered]
         for reply in (
             c for c in inline if c not in own and mentions.mentions(c["body"], thread.bot)
         ):

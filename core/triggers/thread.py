@@ -51,11 +51,19 @@ class Thread:
 
     @cached_property
     def reviews(self) -> list[Any]:
-        """Those that are submitted, each with its inline comments as `comments`."""
-        if not self.events("review"):
+        """Those that are submitted, each with its inline comments as `comments`.
+
+        Gitea's `submitted_at` is when the draft was begun, so the timeline's time replaces it.
+        """
+        submitted = {event["review_id"]: event["created_at"] for event in self.events("review")}
+        if not submitted:
             return []
         return [
-            review | {"comments": self._inline(review)}
+            review
+            | {
+                "comments": self._inline(review),
+                "submitted_at": submitted.get(review["id"], review["updated_at"]),
+            }
             for review in self.repo.each("repo_list_pull_reviews", index=self.number)
             if review["state"] in ("REQUEST_CHANGES", "COMMENT", "APPROVED")
         ]
