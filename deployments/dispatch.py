@@ -36,7 +36,15 @@ from prefect_gitea.triggers.effects import (
 )
 from prefect_gitea.triggers.events import ThreadRef
 from prefect_gitea.triggers.finders import REVIEW
-from prefect_gitea.triggers.status import DELETED, Status, StatusComment, queued, stopped
+from prefect_gitea.triggers.status import (
+    DELETED,
+    Status,
+    StatusComment,
+    find_status,
+    queued,
+    restored,
+    stopped,
+)
 from prefect_gitea.triggers.sweep import is_served
 from prefect_gitea.triggers.table import pending
 from prefect_gitea.triggers.thread import Thread, created
@@ -157,6 +165,11 @@ class Dispatcher:
         if run.state and (run.state.is_scheduled() or run.state.is_pending()):
             self._show(thread, StatusComment(start.key, run.id), queued(self.bot))
             self.say(f"{run.name} is queued.")
+        elif run.state and (run.state.is_final() or run.state.is_paused()):
+            # Its status comment was deleted, and only a run that works posts its own again.
+            status = restored(run.state.name or "", ended=run.state.is_final())
+            if not find_status(thread.repo, thread.number, self.bot, run.id):
+                self._show(thread, StatusComment(start.key, run.id), status)
 
     def _create(self, deployment: UUID, wanted: DeploymentFlowRunCreate) -> FlowRun:
         """Create a flow run. One at a time, since SQLite refuses the second of two at once."""
@@ -183,8 +196,9 @@ class Dispatcher:
                 RunStorage(self.client, comment.run).label({RESUMED: 0})
                 self.client.set_flow_run_state(comment.run, AwaitingRetry(), force=True)
                 self._show(thread, comment, queued(self.bot))
-        said = thread.repo.call("issue_get_comment", id=control.comment)
-        obeyed = control.order == "stop" and thread.was_busy(created(said))  # A run read it first.
+        said = (each for each in thread.comments if each["id"] == control.comment)
+        # A run may have read it first.
+        obeyed = control.order == "stop" and any(map(thread.was_busy, map(created, said)))
         content = "+1" if targets or obeyed else "confused"
         thread.repo.call("issue_post_comment_reaction", id=control.comment, content=content)
 

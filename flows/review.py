@@ -16,6 +16,7 @@ from prefect_gitea.reviewing.earlier import (
     EarlierReviews,
     Review,
     abandoned,
+    close_request,
     post_once,
     read_earlier,
 )
@@ -83,7 +84,10 @@ def _review_latest_commit(
     for _ in range(ROUNDS):
         pull, earlier = steps.run("read-pull-request", _read, services, repo, pr)
         services.draft.pull_request_url = services.gitea.web_url(repo, "pulls", pr)
+        may_post = services.policy.permission("repo_create_pull_review", Tier.MODERATE) != "no"
         if pull.head in earlier.heads:
+            if earlier.requested and may_post:
+                close_request(services.gitea.repo(repo), pr)
             return f"Commit {pull.head[:10]} is already reviewed."
         with ExitStack() as stack:
             trees = None
@@ -92,7 +96,7 @@ def _review_latest_commit(
                 trees = steps.run("check-out", stack.enter_context, opening)
             subject = read_subject(services, pull, earlier, trees, request.nits)
             written = compose(pull, earlier, _conclude(Reviewer(services, journal, subject, trees)))
-        if services.policy.permission("repo_create_pull_review", Tier.MODERATE) == "no":
+        if not may_post:
             return f"Not posted: the permissions forbid it.\n\n{written}"
         if steps.run("post-review", _post, services, pull, written):
             return str(written)

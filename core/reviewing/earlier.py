@@ -40,6 +40,8 @@ class EarlierReviews:
     standing: Standing
     pending: tuple[Any, ...]
     """The user's unpublished reviews."""
+    requested: bool = False
+    """Gitea still lists the user as one whose review is awaited."""
 
 
 @dataclass(frozen=True)
@@ -58,19 +60,27 @@ def read_earlier(repo: Gitea, number: int) -> EarlierReviews:
     """Read the earlier reviews. Anyone can write a marker, so only the token's own count."""
     me = repo.call("user_get_current")["id"]
     keys: list[str] = []
-    heads, pending, standing = [], [], Standing()
+    resolved: set[Finding] = set()
+    heads, pending, standing, requested = [], [], Standing(), False
     for review in repo.each("repo_list_pull_reviews", index=number):
         if (review["user"] or {}).get("id") != me:
             continue
         if review["state"] == "PENDING":
             pending.append(review)
+        elif review["state"] == "REQUEST_REVIEW":
+            requested = True
         elif marker := _MARKER.match(review["body"]):
             heads.append(marker["head"])
             keys += marker["keys"].split()
+            before, comments = standing.findings, _inline(repo, number, review)
             standing = _recorded(marker["standing"]) or Standing(
-                findings=(*standing.findings, *map(_as_finding, _inline(repo, number, review)))
+                findings=(*before, *map(_as_finding, comments))
             )
-    return EarlierReviews(tuple(heads), frozenset(keys), standing, tuple(pending))
+            closed = {(each["path"], each["position"]) for each in comments if each["resolver"]}
+            resolved |= {f for f in standing.findings if (f.path, f.line) in closed} - set(before)
+    unresolved = tuple(finding for finding in standing.findings if finding not in resolved)
+    standing = standing.model_copy(update={"findings": unresolved})
+    return EarlierReviews(tuple(heads), frozenset(keys), standing, tuple(pending), requested)
 
 
 def abandoned(repo: Gitea, number: int, earlier: EarlierReviews) -> list[int]:
@@ -94,6 +104,8 @@ def post_once(repo: Gitea, pull: Pull, review: Review, scrub: Callable[[str], st
         return True
     for pending in abandoned(repo, pull.number, earlier):
         repo.call("repo_delete_pull_review", index=pull.number, id=pending)
+    if earlier.requested and review.comments:
+        close_request(repo, pull.number)
     # Escaped, it can neither end its comment nor mention anyone. That would also hide a
     # credential from the client's own scrubbing.
     standing = scrub(review.standing.model_dump_json(exclude_defaults=True))
@@ -117,6 +129,15 @@ def post_once(repo: Gitea, pull: Pull, review: Review, scrub: Callable[[str], st
     return True
 
 
+def close_request(repo: Gitea, number: int) -> None:
+    """End the request for the user's review, since nobody can ask again while it stands.
+
+    Only a review that was never a draft does that, and one with inline comments always was.
+    """
+    made = repo.call("repo_create_pull_review", index=number, event="COMMENT", body="Reviewed.")
+    repo.call("repo_delete_pull_review", index=number, id=made["id"])
+
+
 def _recorded(text: str | None) -> Standing | None:
     with suppress(ValidationError):
         return Standing.model_validate_json(text or "")
@@ -124,6 +145,8 @@ def _recorded(text: str | None) -> Standing | None:
 
 
 def _inline(repo: Gitea, number: int, review: Any) -> list[Any]:
+    if not review["comments_count"]:
+        return []
     return repo.call("repo_get_pull_review_comments", index=number, id=review["id"]) or []
 
 

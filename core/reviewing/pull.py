@@ -61,6 +61,18 @@ def read_pull(repo: Gitea, number: int) -> Pull:
     raise GiteaError(f"Gitea has not yet taken in the last push to #{number}. Try again.")
 
 
+def await_push(repo: Gitea, number: int) -> None:
+    """Give Gitea time to take in a push. Until then, it puts comments on the lines before it."""
+    deadline, pull = time.monotonic() + SETTLE_SECONDS, _described(repo, number)
+    while (
+        pull["state"] == "open"
+        and diffed_commit(repo, number) != pull["head"]["sha"]
+        and time.monotonic() < deadline
+    ):
+        time.sleep(0.25)
+        pull = _described(repo, number)
+
+
 def diffed_commit(repo: Gitea, number: int) -> str:
     refs = repo.call("repo_list_git_refs", ref=f"pull/{number}/head")
     return str(refs[0]["object"]["sha"])

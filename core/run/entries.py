@@ -22,6 +22,8 @@ class InlineComment(BaseModel):
     path: str
     line: int
     """In the new file, or if it is negative, in the old one."""
+    commit: str | None = None
+    """The one that was reviewed, in which the line has that number."""
 
 
 class Opened(Entry):

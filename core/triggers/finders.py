@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from prefect_gitea.safety.hidden import visible
-from prefect_gitea.triggers import mentions, steering
+from prefect_gitea.triggers import inline, mentions, steering
 from prefect_gitea.triggers.build import failed_checks
 from prefect_gitea.triggers.effects import (
     Acknowledge,
@@ -25,8 +25,6 @@ from prefect_gitea.triggers.thread import (
     is_assigned,
     is_label,
     key_of,
-    own_comments,
-    place,
 )
 
 SOLVE = ServedFlow("solve", "issue")
@@ -59,12 +57,19 @@ def pull_opened(thread: Thread) -> Iterator[Firing]:
     if mentions.mentions(issue["body"], thread.bot):
         yield Firing(StartRun("opened", REVIEW), issue)
     elif thread.settings.review_opened and not (issue["pull_request"]["draft"] or requested):
-        yield Firing(StartRun("pull-opened", REVIEW), issue, unasked=True)
+        yield Firing(StartRun("pull-opened", REVIEW), when_ready(thread, issue), unasked=True)
+
+
+def when_ready(thread: Thread, source: Any) -> Any:
+    """The source, dated no earlier than the last new title: that is how a draft becomes ready."""
+    return source | {
+        "created_at": max([source, *thread.events("change_title")], key=created)["created_at"]
+    }
 
 
 def mentioned(thread: Thread) -> Iterator[Firing]:
     """Comments that speak to the bot. On a closed thread, only an order such as `stop` counts."""
-    for event in thread.events("comment"):
+    for event in thread.comments:
         key, text, comment = key_of(event), event["body"], event["id"]
         if not mentions.mentions(text, thread.bot):
             continue
@@ -76,6 +81,9 @@ def mentioned(thread: Thread) -> Iterator[Firing]:
             yield Firing(ControlRun(order, comment), event)
         elif thread.kind == "open issue":
             yield Firing(StartRun(key, SOLVE, {"goal": _goal(text)}, comment, joins), event)
+        elif thread.kind == "open pull" and inline.is_inline(event):
+            run = _follow_up(thread, key, inline.listed(_leading_to(thread, event)), comment)
+            yield Firing(replace(run, joins=joins), event)
         elif thread.kind == "open pull" and mentions.asks_for_review(text, thread.bot):
             yield Firing(StartRun(key, REVIEW, {}, comment), event)
         elif thread.kind == "open pull":
@@ -108,21 +116,12 @@ def reviewed(thread: Thread) -> Iterator[Firing]:
     ours = author(thread.issue) == thread.bot or thread.is_handed_over
     answered = {status.request for status in thread.statuses}
     for review in thread.reviews:
-        inline = review["comments"]
-        own = [comment for comment in own_comments(review) if key_of(comment) not in answered]
-        for reply in (
-            c for c in inline if c not in own and mentions.mentions(c["body"], thread.bot)
-        ):
-            if mentions.asks_nothing(reply["body"], thread.bot):
-                yield from _acknowledged(thread, reply)
-            else:
-                above = [c for c in inline if place(c) == place(reply) and c["id"] <= reply["id"]]
-                yield Firing(_follow_up(thread, key_of(reply), _listed(above), reply["id"]), reply)
-        texts = [review["body"], *(comment["body"] for comment in own)]
-        wants_changes = ours and review["state"] == "REQUEST_CHANGES" and not review["dismissed"]
+        own = [comment for comment in review["own"] if key_of(comment) not in answered]
+        texts = [each["body"] for each in (review["event"], *own) if each not in thread.comments]
+        wants_changes = ours and review["state"] == "REQUEST_CHANGES" and not review["withdrawn"]
         asks = not all(mentions.asks_nothing(text, thread.bot) for text in texts if text.strip())
         if wants_changes or (asks and any(mentions.mentions(text, thread.bot) for text in texts)):
-            text = f"{review['body']}\n\n{_listed(own)}"
+            text = f"{review['body']}\n\n{inline.listed(own)}"
             run = _follow_up(thread, f"review-{review['id']}", text, None)
             if not (wants_changes or own) and mentions.asks_for_review(text, thread.bot):
                 run = StartRun(run.key, REVIEW)
@@ -166,8 +165,9 @@ def _follow_up(thread: Thread, key: str, text: str, comment: int | None) -> Star
     return StartRun(key, FOLLOW_UP, {"goal": goal, "merge_base": merge}, comment)
 
 
-def _listed(comments: list[Any]) -> str:
-    return "\n\n".join(f"On {place(comment)}:\n{visible(comment['body'])}" for comment in comments)
+def _leading_to(thread: Thread, reply: Any) -> list[Any]:
+    talks = (talk for review in thread.reviews for talk in inline.conversations(review))
+    return next(talk[: talk.index(reply) + 1] for talk in talks if reply in talk)
 
 
 def _goal(text: str) -> str:

@@ -41,6 +41,11 @@ _THANKED_FOR = re.compile(r"\bfor (the|your|that|this)( quick)? (fix|review|answ
 _LOOK_AGAIN = re.compile(
     r"ptal|((take|have) )?(a|an?other|a second|one more) look( at)?|look( at)?"
 )
+_FIX_IT = re.compile(
+    r"(please |can you |could you )*(fix|address|apply)"
+    r"( (it|this|that|them|these|those|all|of|both|the|your|review|findings?|comments?|bugs?"
+    r"|issues?|suggestions?))*( please| thanks)*"
+)
 _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})")
 
 
@@ -76,6 +81,12 @@ def asks_for_review(text: str, bot: str) -> bool:
     ):
         return True
     return words[:1] in (["review"], ["re-review"]) and not any(map(_CHANGING.fullmatch, words))
+
+
+def asks_to_fix(text: str, bot: str) -> bool:
+    """Whether the text is little more than "fix it", which leaves to a review what is wrong."""
+    said = " ".join(re.findall(r"\w+", _said(text, bot)))
+    return mentions(text, bot) and bool(_FIX_IT.fullmatch(said))
 
 
 def asks_to_merge(text: str, bot: str, base: str) -> bool:

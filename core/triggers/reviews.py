@@ -14,14 +14,9 @@ from prefect_gitea.safety.hidden import visible
 from prefect_gitea.triggers import mentions, steering
 from prefect_gitea.triggers.access import WriteAccess
 from prefect_gitea.triggers.effects import Firing, StartRun
-from prefect_gitea.triggers.finders import FOLLOW_UP, LONGEST_GOAL, REVIEW
+from prefect_gitea.triggers.finders import FOLLOW_UP, LONGEST_GOAL, REVIEW, when_ready
 from prefect_gitea.triggers.thread import Thread, author, key_of
 
-_FIX_IT = re.compile(
-    r"(please |can you |could you )*(fix|address|apply)"
-    r"( (it|this|that|them|these|those|all|of|both|the|your|review|findings?|comments?|bugs?"
-    r"|issues?|suggestions?))*( please| thanks)*"
-)
 _NITS = re.compile(
     r"(?<!\bno )(?<!without )(?<!skip )(?<!skip the )\bnit(s|pick\w*)?\b", re.IGNORECASE
 )
@@ -33,22 +28,31 @@ def pushed(thread: Thread) -> Iterator[Firing]:
     if not (thread.settings.review_opened and pushes) or issue["pull_request"]["draft"]:
         return
     if author(issue) != thread.bot and (len(pushes) > 1 or _push(pushes[0]).get("is_force_push")):
-        yield Firing(StartRun(key_of(pushes[-1]), REVIEW), pushes[-1], unasked=True)
+        yield Firing(
+            StartRun(key_of(pushes[-1]), REVIEW), when_ready(thread, pushes[-1]), unasked=True
+        )
 
 
 def fix_it(thread: Thread) -> Iterator[Firing]:
-    """Comments that ask to fix the agent's findings, which become a follow-up's goal."""
+    """Comments that ask to fix the agent's findings, which become a follow-up's goal.
+
+    In a review with inline comments of its own, "it" means those.
+    """
     answered = {status.request for status in thread.statuses}
-    for event in thread.events("comment"):
-        key = key_of(event)
-        if key in answered or not _asks_to_fix(event["body"], thread.bot):
+    reviews = (review["event"] for review in thread.reviews if not review["own"])
+    for event in (*thread.events("comment"), *reviews):
+        (key,) = _keys(event)
+        if key in answered or not mentions.asks_to_fix(event["body"], thread.bot):
             continue
         if findings := read_earlier(thread.repo, thread.number).standing.findings:
             goal = "Fix these findings of the review. Check each first, and skip one that is wrong."
+            if ">" in event["body"]:
+                asked = visible(event["body"]).strip()[: LONGEST_GOAL // 2]
+                goal += f" If the request quotes only some, fix only those. It is:\n{asked}"
             for told in map(_told, findings):
                 goal += f"\n\n{told}" if len(goal) + len(told) < LONGEST_GOAL else ""
             parameters = {"goal": goal, "merge_base": False}
-            joins = steering.steers(thread, event)
+            joins = event["type"] == "comment" and steering.steers(thread, event)
             yield Firing(StartRun(key, FOLLOW_UP, parameters, event["id"], joins), event)
 
 
@@ -85,13 +89,6 @@ def _push(event: Any) -> dict[str, Any]:
     with suppress(ValueError):
         return dict(json.loads(event["body"]))
     return {}
-
-
-def _asks_to_fix(text: str, bot: str) -> bool:
-    if not mentions.mentions(text, bot):
-        return False
-    said = visible(text).lower().replace(f"@{bot.lower()}", " ")
-    return bool(_FIX_IT.fullmatch(" ".join(re.findall(r"\w+", said))))
 
 
 def _told(finding: Finding) -> str:

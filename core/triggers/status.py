@@ -89,6 +89,12 @@ def queued(bot: str) -> Status:
     return Status("Queued", f"To stop it, comment `@{bot} stop`.")
 
 
+def restored(state: str, ended: bool) -> Status:
+    return Status(
+        state, "This comment was deleted. It is back because it records the request.", ended
+    )
+
+
 def stopped(bot: str, why: str | None = None) -> Status:
     if why:
         return Status("Stopped", f"{why} Nothing more is delivered.", ended=True)

@@ -43,7 +43,7 @@ def must_stop(thread: Thread, after: int) -> bool:
 
 def since_question(thread: Thread) -> list[Any]:
     """The comments after the bot's last question. Empty if it has asked none."""
-    comments, marker = thread.events("comment"), f"<!-- {MARK}:{QUESTION}:"
+    comments, marker = thread.comments, f"<!-- {MARK}:{QUESTION}:"
     asked = [c["id"] for c in comments if author(c) == thread.bot and marker in c["body"]]
     return [comment for comment in comments if asked and comment["id"] > asked[-1]]
 
@@ -51,10 +51,9 @@ def since_question(thread: Thread) -> list[Any]:
 def _stops(thread: Thread, after: int) -> list[int]:
     return [
         comment["id"]
-        for comment in thread.events("comment")
+        for comment in thread.comments
         if comment["id"] > after
-        and mentions.mentions(comment["body"], thread.bot)
-        and mentions.order(comment["body"], thread.bot) == "stop"
+        and thread.order(comment) == "stop"
         and author(comment) != thread.bot
         and thread.may_ask(author(comment))
     ]

@@ -11,6 +11,7 @@ from prefect_gitea.errors import GiteaError
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.markdown import MARK
 from prefect_gitea.settings import Settings
+from prefect_gitea.triggers import mentions
 from prefect_gitea.triggers.access import WriteAccess
 from prefect_gitea.triggers.status import StatusComment, status_comments
 
@@ -51,22 +52,34 @@ class Thread:
 
     @cached_property
     def reviews(self) -> list[Any]:
-        """Those that are submitted, each with its inline comments as `comments`.
+        """Those that are submitted, with these fields more.
 
-        Gitea's `submitted_at` is when the draft was begun, so the timeline's time replaces it.
+        `event` is its entry in the timeline. `comments` are its inline comments, of which `own`
+        came with it, and the others are replies. `withdrawn` says that its verdict no longer holds.
         """
-        submitted = {event["review_id"]: event["created_at"] for event in self.events("review")}
-        if not submitted:
-            return []
-        return [
-            review
-            | {
-                "comments": self._inline(review),
-                "submitted_at": submitted.get(review["id"], review["updated_at"]),
-            }
-            for review in self.repo.each("repo_list_pull_reviews", index=self.number)
-            if review["state"] in ("REQUEST_CHANGES", "COMMENT", "APPROVED")
-        ]
+        events = {event["review_id"]: event for event in self.events("review")}
+        listed = self.repo.each("repo_list_pull_reviews", index=self.number) if events else ()
+        found = [review for review in listed if review["id"] in events]
+        return [self._completed(review, events[review["id"]], found) for review in found]
+
+    @cached_property
+    def comments(self) -> list[Any]:
+        """What was said outside a review, oldest first: also replies on a line.
+
+        A single comment on a line is a review to Gitea. It counts here if it gives an order.
+        """
+        said = self.events("comment")
+        for review in self.reviews:
+            said += [each for each in review["comments"] if each not in review["own"]]
+            texts = [each for each in (review["event"], *review["own"]) if each["body"].strip()]
+            if review["state"] == "COMMENT" and len(texts) == 1 and self.order(texts[0]):
+                said += texts
+        return sorted(said, key=lambda each: each["id"])
+
+    @property
+    def last_id(self) -> int:
+        """Events and comments share one sequence of ids."""
+        return max((each["id"] for each in (*self.timeline, *self.comments)), default=0)
 
     @property
     def kind(self) -> ThreadKind:
@@ -79,6 +92,10 @@ class Thread:
 
     def events(self, kind: str) -> list[Any]:
         return [event for event in self.timeline if event["type"] == kind]
+
+    def order(self, comment: Any) -> mentions.Order | None:
+        text = comment["body"]
+        return mentions.order(text, self.bot) if mentions.mentions(text, self.bot) else None
 
     def has_note(self, name: str) -> bool:
         mine = (event for event in self.events("comment") if author(event) == self.bot)
@@ -137,11 +154,27 @@ class Thread:
             for event in (*self.events("label"), *self.events("assignees"))
         )
 
-    def _inline(self, review: Any) -> list[Any]:
-        if not review["comments_count"]:
-            return []
-        found = self.repo.each("repo_get_pull_review_comments", index=self.number, id=review["id"])
-        return sorted(found, key=lambda comment: comment["id"])
+    def _completed(self, review: Any, event: Any, reviews: list[Any]) -> Any:
+        """Gitea's review keeps the time of its draft, and its text as it was before any edit."""
+        comments = []
+        if review["comments_count"]:
+            where = {"index": self.number, "id": review["id"]}
+            found = self.repo.each("repo_get_pull_review_comments", **where)
+            comments = sorted(found, key=lambda comment: comment["id"])
+        # Gitea also calls a review dismissed when its author requests further changes.
+        dismissed = any(e["review_id"] == review["id"] for e in self.events("dismiss_review"))
+        approved = review["state"] == "REQUEST_CHANGES" and any(
+            r["state"] == "APPROVED" and r["id"] > review["id"] and author(r) == author(review)
+            for r in reviews
+        )
+        return review | {
+            "event": event,
+            "body": event["body"],
+            "submitted_at": event["created_at"],
+            "comments": comments,
+            "own": [comment for comment in comments if comment["id"] < event["id"]],
+            "withdrawn": approved or (dismissed and review["dismissed"]),
+        }
 
 
 def is_from_agent(comment: Any) -> bool:
@@ -152,16 +185,6 @@ def is_from_agent(comment: Any) -> bool:
 def key_of(event: Any) -> str:
     """The name of the request that an event or a comment makes."""
     return f"event-{event['id']}"
-
-
-def own_comments(review: Any) -> list[Any]:
-    """A review's inline comments without the replies, which join it when written in a browser."""
-    who, when = author(review), created(review)
-    return [each for each in review["comments"] if author(each) == who and created(each) <= when]
-
-
-def place(comment: Any) -> str:
-    return f"{comment['path']}:{comment['position'] or comment['original_position']}"
 
 
 def has_label(issue: Any, label: str) -> bool:

@@ -5,7 +5,6 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import partial
 
 import httpx
 import pytest
@@ -30,7 +29,7 @@ from prefect_gitea.settings import Settings
 from prefect_gitea.tasks.served import HANDED, served_settings
 from prefect_gitea.triggers.events import ThreadRef, sign
 from prefect_gitea.triggers.install import Place, install_label
-from tests.support.forge import eventually, open_issue
+from tests.support.forge import Talk, eventually, open_issue, open_pull
 from tests.support.gitea import unique
 from tests.support.model import Silence
 
@@ -139,17 +138,22 @@ def test_a_mention_is_left_to_the_run_under_way_and_starts_one_if_that_never_rea
     assert "and the docs" in client.read_flow_run(issue.run_id(1)).parameters["goal"]
 
 
-def test_a_stop_that_prefect_did_not_take_is_not_lost(gitea, name, client, pool, bot):
+@pytest.fixture
+def dispatch(name, client, pool, bot):
+    def once(prefect=client):
+        since, deployments = datetime(2000, 1, 1, tzinfo=UTC), deployed(client, pool)
+        parts = (Settings(), bot.client, "bot", prefect, deployments, None, since, str, print)
+        Dispatcher(*parts).dispatch(ThreadRef(name, 1))
+
+    return once
+
+
+def test_a_stop_that_prefect_did_not_take_is_not_lost(gitea, name, client, dispatch):
     class ReadOnly:
         def __getattr__(self, method):
             if method == "set_flow_run_state":
                 raise httpx.ConnectError("Prefect is away")
             return getattr(client, method)
-
-    def dispatch(prefect):
-        since, deployments = datetime(2000, 1, 1, tzinfo=UTC), deployed(client, pool)
-        parts = (Settings(), bot.client, "bot", prefect, deployments, None, since, str, print)
-        Dispatcher(*parts).dispatch(ThreadRef(name, 1))
 
     issue = open_issue(gitea.repo(name), labels=["agent"])
     dispatch(client)
@@ -160,10 +164,7 @@ def test_a_stop_that_prefect_did_not_take_is_not_lost(gitea, name, client, pool,
     assert client.read_flow_run(issue.run_id()).state.is_cancelled()
 
 
-def test_a_label_works_again_after_its_queued_run_was_deleted(gitea, name, client, pool, bot):
-    since, deployments = datetime(2000, 1, 1, tzinfo=UTC), deployed(client, pool)
-    parts = (Settings(), bot.client, "bot", client, deployments, None, since, str, print)
-    dispatch = partial(Dispatcher(*parts).dispatch, ThreadRef(name, 1))
+def test_a_label_works_again_after_its_queued_run_was_deleted(gitea, name, client, dispatch):
     issue = open_issue(gitea.repo(name), labels=["agent"])
     dispatch()
     client.delete_flow_run(issue.run_id())
@@ -175,6 +176,29 @@ def test_a_label_works_again_after_its_queued_run_was_deleted(gitea, name, clien
 
     deleted, queued = issue.statuses()
     assert "was deleted" in deleted and "**Queued**" in queued
+
+
+def test_a_stop_on_a_line_is_obeyed_and_a_deleted_status_holds_up_no_red_build(
+    gitea, name, client, bot, dispatch
+):
+    repo, pull = gitea.repo(name), open_pull(bot.client.repo(name), {"a.txt": "a\n"})
+    Talk(repo, 1).say("@bot shout")
+    dispatch()
+    stop = [{"path": "a.txt", "new_position": 1, "body": "@bot stop"}]
+    repo.call("repo_create_pull_review", index=1, event="COMMENT", comments=stop)
+    dispatch()
+    assert client.read_flow_run(pull.run_id()).state.is_cancelled()
+    assert len(pull.statuses()) == 1
+
+    Talk(repo, 1).say("@bot whisper")
+    dispatch()
+    client.set_flow_run_state(run := pull.run_id(1), Completed(), force=True)
+    repo.call("issue_delete_comment", id=repo.call("issue_get_comments", index=1)[-1]["id"])
+    repo.call("repo_create_status", sha=pull.head(), state="failure", context="ci")
+    dispatch()
+    dispatch()
+    assert pull.run_id(1) == run and "ended -->\n**Completed**" in pull.statuses()[1]
+    assert "build-" in pull.statuses()[2]
 
 
 def test_a_run_that_is_paused_or_deleted_in_the_ui_stops_and_says_so(

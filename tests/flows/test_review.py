@@ -129,6 +129,18 @@ def test_a_review_after_a_push_repeats_nothing_though_lines_and_words_changed(st
     assert "a.py: Division by zero." in model.requests[1].text
 
 
+def test_the_bots_review_can_be_requested_again_and_again(start_pull, model):
+    pull = start_pull().open({"a.py": CHANGED})
+    model.script(found(("a.py", 20, "Zero.")))
+    for requests in (1, 2, 3):
+        pull.repo.call("repo_create_pull_review_requests", reviewers=["bot"])
+        events = pull.repo.each("issue_get_comments_and_timeline", index=1)
+        assert sum(event["type"] == "review_request" for event in events) == requests
+        review(pull.name, 1)
+        [posted] = pull.reviews()
+        assert pull.inline(posted) == [("a.py", 20, "Zero.")]
+
+
 def test_a_push_during_the_review_gets_the_review(start_pull, model):
     pull = start_pull().open({"a.py": CHANGED})
 

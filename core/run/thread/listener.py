@@ -96,14 +96,13 @@ class Listener:
         return posts.open_thread(self._services, self._opened.repo, self._number)
 
     def _look(self, thread: Thread) -> None:
-        latest = max((event["id"] for event in thread.timeline), default=0)
         if self._start is not None:
             self._require_wanted(thread, self._start)
         if self.read_until is not None and not self._job.plan:
-            for comment in thread.events("comment"):
+            for comment in thread.comments:
                 if comment["id"] > self.read_until:
                     self._hear(thread, comment)
-        self.read_until = latest
+        self.read_until = thread.last_id
 
     def _require_wanted(self, thread: Thread, start: int) -> None:
         after = event_of(self._job.request) or start
@@ -134,7 +133,8 @@ class Listener:
         )
         if steers and services.has_model:
             images = self._shows_images(services.model(services.settings.planner))
-            whole = thread.repo.call("issue_get_comment", id=comment["id"])
+            # The timeline lists no attachments. For a part of a review, nothing does.
+            whole = thread.repo.call("issue_get_comment", id=comment["id"]) or comment
             attached = attachments(thread, [whole], tokens, images)
             heard = heard.model_copy(
                 update={"attached": attached.content, "images": attached.images}

@@ -8,7 +8,8 @@ from prefect_gitea.gitea.responses import suppress_status
 from prefect_gitea.markdown import line
 from prefect_gitea.safety.hidden import visible, without_invisible
 from prefect_gitea.services import Services
-from prefect_gitea.triggers.thread import Thread, author, created, is_from_agent, place
+from prefect_gitea.triggers.inline import is_inline, line_text, place
+from prefect_gitea.triggers.thread import Thread, author, created, is_from_agent
 
 LONGEST = 45_000
 """In characters. A longer thread loses its middle."""
@@ -53,6 +54,10 @@ def post(thread: Thread, said: Any, kind: str = "comment", **facts: object) -> s
     own = who == thread.bot and is_from_agent(said)
     role = "you" if own else "maintainer" if who and thread.may_ask(who) else None
     text = f"{without_invisible(said.get('title', ''))}\n\n{visible(said['body'])}"
+    if is_inline(said):
+        kind = "inline comment"
+        facts |= {"id": said["id"], "on": place(said), "line": line_text(said)}
+        facts["resolved"] = bool(said["resolver"])
     return tagged("post", text, kind=kind, by=who, role=role, **facts)
 
 
@@ -62,21 +67,9 @@ def posts(thread: Thread) -> str:
     said = [(c, post(thread, c)) for c in thread.events("comment") if c["id"] not in unended]
     for review in thread.reviews:
         if visible(review["body"]).strip() or review["state"] != "COMMENT":
-            said.append((review, post(thread, review, "review", verdict=review["state"].lower())))
-        said += [
-            (
-                c,
-                post(
-                    thread,
-                    c,
-                    "inline comment",
-                    id=c["id"],
-                    on=place(c),
-                    resolved=bool(c["resolver"]),
-                ),
-            )
-            for c in review["comments"]
-        ]
+            facts = {"verdict": review["state"].lower(), "withdrawn": review["withdrawn"]}
+            said.append((review, post(thread, review, "review", **facts)))
+        said += [(comment, post(thread, comment)) for comment in review["comments"]]
     pull = issue["pull_request"]
     state = "merged" if pull and pull["merged"] else issue["state"]
     first = post(thread, issue, "description")

@@ -7,9 +7,11 @@ from prefect_gitea.errors import UsageError
 from prefect_gitea.llm.prompts import render
 from prefect_gitea.run.entries import InlineComment, Opened
 from prefect_gitea.run.job import Job
+from prefect_gitea.run.replies import answered
 from prefect_gitea.run.thread.posts import shortened, whole
 from prefect_gitea.triggers import mentions, steering
-from prefect_gitea.triggers.thread import Thread, author, created, key_of, own_comments, place
+from prefect_gitea.triggers.inline import conversations, is_inline, line_of, place
+from prefect_gitea.triggers.thread import Thread, author, created, key_of
 
 _ABOUT_REVIEW = re.compile(r"\b(review|comments|feedback|remarks)\b", re.IGNORECASE)
 
@@ -23,6 +25,7 @@ def on_thread(opened: Opened, job: Job, thread: Thread) -> Opened:
         )
     request = _request(thread, job.request) or (thread.issue if job.issue else {})
     inline = _inline(thread, request) if job.pull_request else []
+    commits = {review["id"]: review["commit_id"] for review in thread.reviews}
     goal = render(
         "run/thread/goal",
         issue=job.issue,
@@ -36,7 +39,12 @@ def on_thread(opened: Opened, job: Job, thread: Thread) -> Opened:
         "goal": goal.strip(),
         "asker": author(request) or None,
         "inline": tuple(
-            InlineComment(id=c["id"], path=c["path"], line=c["position"] or -c["original_position"])
+            InlineComment(
+                id=c["id"],
+                path=c["path"],
+                line=line_of(c),
+                commit=commits[c["pull_request_review_id"]],
+            )
             for c in inline
         ),
         "read_until": _read_until(thread, request if job.request else None),
@@ -54,21 +62,21 @@ def _request(thread: Thread, key: str | None) -> Any:
 
 def _inline(thread: Thread, request: Any) -> list[Any]:
     """The inline comments that a request is about."""
-    if "path" in request:
+    if is_inline(request):
         return [request]
-    if "comments_count" in request:
-        return own_comments(request)
+    if "own" in request:
+        return list(request["own"])
     if not _ABOUT_REVIEW.search(request.get("body", "")):
         return []
-    comments = sorted((c for r in thread.reviews for c in r["comments"]), key=lambda c: c["id"])
-    settled = {place(c) for c in comments if c["resolver"]}
-    last = {place(c): c for c in comments if place(c) not in settled}
-    return [comment for comment in last.values() if author(comment) != thread.bot]
+    talks = [talk for review in thread.reviews for talk in conversations(review)]
+    done = {answered(c["body"]) for talk in talks for c in talk if author(c) == thread.bot}
+    last = (talk[-1] for talk in talks if not any(c["resolver"] for c in talk))
+    return [c for c in last if author(c) != thread.bot and c["id"] not in done]
 
 
 def _read_until(thread: Thread, request: Any) -> int:
     """The id after which comments are news. So is a request that came while this run was queued."""
-    for comment in thread.events("comment") if request else ():
+    for comment in thread.comments if request else ():
         if (
             created(comment) >= created(request)
             and comment is not request
@@ -77,4 +85,4 @@ def _read_until(thread: Thread, request: Any) -> int:
             and not steering.is_settled(thread, comment)
         ):
             return int(comment["id"]) - 1
-    return max((event["id"] for event in thread.timeline), default=0)
+    return thread.last_id

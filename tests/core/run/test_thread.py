@@ -2,6 +2,7 @@
 
 import base64
 import re
+from contextlib import closing
 
 import pytest
 
@@ -15,9 +16,11 @@ from prefect_gitea.run.identity import identify
 from prefect_gitea.run.job import Job
 from prefect_gitea.run.plans import has_news, make_plan, plan_for_news, plan_what_is_left
 from prefect_gitea.run.question import post_question
+from prefect_gitea.run.replies import reply_inline
 from prefect_gitea.triggers.install import Place, install_label
+from tests.support.browser import Browser
 from tests.support.context import opened, run_nodes, services_for
-from tests.support.forge import Talk, eventually, open_issue, open_pull
+from tests.support.forge import Talk, commit, eventually, open_issue, open_pull
 from tests.support.gitea import unique
 from tests.support.model import call
 from tests.support.runs import checkout, command
@@ -152,6 +155,51 @@ def test_a_question_keeps_the_edits_and_only_a_maintainer_answers_it(repo, name,
     assert sum("Which note?" in body for body in issue.comments()) == 1
     visitor, maintainer = (message["content"] for message in model.requests[2].messages[-2:])
     assert "may not instruct" in visitor and "A maintainer" in maintainer
+
+
+def test_a_reply_on_a_line_answers_a_question(repo, name, bot, gitea_server, model):
+    open_pull(bot.client.repo(name), {"a.txt": "added\n"})
+    inline = [{"path": "a.txt", "new_position": 1, "body": "@bot louder"}]
+    review = repo.call("repo_create_pull_review", index=1, event="COMMENT", comments=inline)
+    job, stored = Job("Louder", name, pull_request=1, request=f"review-{review['id']}"), []
+    model.script({"question": "How loud?"}, NOTHING)
+    with opened(job, stored) as run:
+        post_question(run, make_plan(run))
+    with closing(Browser(gitea_server, gitea_server.user, name)) as browser:
+        browser.reply(review["id"], "a.txt", 1, "@bot in capitals")
+
+    with opened(job, stored) as run:
+        assert make_plan(run) == Answer("Nothing.")
+
+    heard = model.requests[1].messages[-1]["content"]
+    assert "in capitals" in heard and 'on="a.txt:1" line="added"' in heard
+    _, reply = repo.call("repo_get_pull_review_comments", index=1, id=review["id"])
+    assert run.listener.read_until >= reply["id"]
+    assert repo.call("issue_get_comment_reactions", id=reply["id"])
+
+
+def test_a_reply_follows_its_line_and_settles_only_the_comment_that_it_answers(
+    repo, name, bot, model
+):
+    pull = open_pull(mine := bot.client.repo(name), {"a.txt": "one\ntwo\n"})
+
+    def review(text):
+        inline = [{"path": "a.txt", "new_position": 2, "body": text}]
+        return repo.call("repo_create_pull_review", index=1, event="COMMENT", comments=inline)["id"]
+
+    first = review("Why two?")
+    commit(mine, {"a.txt": "zero\none\ntwo\n"}, "update", branch="work")
+    with opened(Job("Why", name, pull_request=1, request=f"review-{first}")) as run:
+        reply_inline(run, {str(run.opened.inline[0].id): "It follows one."}, ())
+    ours = repo.call("repo_list_pull_reviews", index=1)[-1]
+    (reply,) = repo.call("repo_get_pull_review_comments", index=1, id=ours["id"])
+    assert reply["position"] == 3 and reply["diff_hunk"].endswith("+two")
+
+    later = [review("Why one?"), review("And so short?")]
+    request = f"event-{Talk(repo, pull.number).say('@bot address the review')}"
+    left = first_entry(Job("Go", name, pull_request=1, request=request)).inline
+    asked = (repo.call("repo_get_pull_review_comments", index=1, id=each)[0] for each in later)
+    assert [comment.id for comment in left] == [comment["id"] for comment in asked]
 
 
 def test_a_question_in_a_re_plan_goes_on_there_and_repeats_no_node(repo, name, model):

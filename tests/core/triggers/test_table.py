@@ -1,65 +1,18 @@
 """What a thread on a real Gitea asks of a bot that has plain write access."""
 
 from datetime import UTC, datetime, timedelta
-from uuid import uuid4
 
-import httpx
-import pytest
-
-from prefect_gitea import Gitea
 from prefect_gitea.gitea.issues import comment_once
-from prefect_gitea.settings import Settings
 from prefect_gitea.triggers.build import describe_failure, failed_checks
 from prefect_gitea.triggers.effects import Acknowledge, AnswerRun, ControlRun, PostNote, StartRun
-from prefect_gitea.triggers.finders import FIX_BUILD, FOLLOW_UP
+from prefect_gitea.triggers.finders import FIX_BUILD
 from prefect_gitea.triggers.install import Place, install_label, install_webhook
-from prefect_gitea.triggers.status import Status, StatusComment
-from prefect_gitea.triggers.table import WEBHOOK_EVENTS, pending
-from prefect_gitea.triggers.thread import Thread
+from prefect_gitea.triggers.table import WEBHOOK_EVENTS
 from tests.support.forge import WORKFLOW, Talk, commit, eventually, fail_job, open_issue, open_pull
 from tests.support.gitea import unique
+from tests.support.triggers import answer, asked
 
-LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 TOMORROW = datetime.now(UTC) + timedelta(days=1)
-
-
-@pytest.fixture(scope="module")
-def people(gitea_server):
-    """A writer's and a stranger's names and clients."""
-    names = unique("writer"), unique("stranger")
-    return [(name, Gitea(gitea_server.url, gitea_server.add_user(name))) for name in names]
-
-
-@pytest.fixture
-def name(gitea, make_repo, bot, people):
-    name = make_repo(private=False)
-    bot.join(name)
-    gitea.repo(name).collaborators.add(collaborator=people[0][0], permission="write")
-    install_label(gitea, Place(name), "agent")
-    return name
-
-
-@pytest.fixture
-def writer(people, name):
-    return people[0][1].repo(name)
-
-
-@pytest.fixture
-def stranger(people, name):
-    return people[1][1].repo(name)
-
-
-@pytest.fixture
-def mine(bot, name):
-    return bot.client.repo(name)
-
-
-def asked(repo, number=1, since=LONG_AGO, **options):
-    return list(pending(Thread(repo, number, "bot", Settings(**options), since)))
-
-
-def answer(repo, work, ended=True):
-    StatusComment(work.key, uuid4()).show(repo, 1, Status("Done", ended=ended), None)
 
 
 def test_gitea_knows_every_event_that_a_trigger_subscribes_to(gitea, name):
@@ -184,66 +137,6 @@ def test_in_an_organisation_a_reading_team_is_refused_and_a_label_proves_write_a
     label = gitea.call("org_list_labels", org=org)[0]["id"]
     gitea.repo(name).call("issue_add_label", index=2, labels=[label])
     assert [ask.flow.name for ask in asked(mine, 2) if isinstance(ask, StartRun)] == ["solve"]
-
-
-def test_a_review_with_only_inline_comments_is_acted_on(writer, mine):
-    open_pull(mine, {"a.txt": "a\n"})
-    inline = [
-        {"path": "a.txt", "new_position": 1, "body": text} for text in ("@bot shout", "And twice")
-    ]
-    writer.call("repo_create_pull_review", index=1, event="COMMENT", comments=inline)
-    (work,) = asked(mine)
-    assert work.parameters["goal"] == "On a.txt:1:\n@bot shout\n\nOn a.txt:1:\nAnd twice"
-
-
-def test_a_review_that_took_a_while_to_write_counts_whole_and_from_its_submission(writer, mine):
-    open_pull(mine, {"a.txt": "a\nb\n"})
-
-    def review(line, text, **fields):
-        inline = [{"path": "a.txt", "new_position": line, "body": text}]
-        return writer.call("repo_create_pull_review", index=1, comments=inline, **fields)
-
-    draft = review(1, "Shout", event="PENDING", body="Draft")
-    later = datetime.fromisoformat(draft["submitted_at"]) + timedelta(seconds=1)
-    eventually(lambda: datetime.now(UTC) > later)
-    assert asked(mine) == []
-    assert review(2, "Whisper", event="REQUEST_CHANGES", body="Two things")["id"] == draft["id"]
-
-    goal = "Two things\n\nOn a.txt:1:\nShout\n\nOn a.txt:2:\nWhisper"
-    assert [work.parameters["goal"] for work in asked(mine)] == [goal]
-    assert asked(mine, since=later) == asked(mine)
-
-
-def test_an_inline_comment_that_had_a_run_of_its_own_gets_no_second_with_its_review(writer, mine):
-    open_pull(mine, {"a.txt": "a\n"})
-    inline = [{"path": "a.txt", "new_position": 1, "body": "@bot shout"}]
-    review = writer.call("repo_create_pull_review", index=1, event="COMMENT", comments=inline)
-    (comment,) = writer.call("repo_get_pull_review_comments", index=1, id=review["id"])
-    answer(mine, StartRun(f"event-{comment['id']}", FOLLOW_UP))
-    assert asked(mine) == []
-
-
-def test_a_reply_in_the_browser_joins_the_review_and_is_a_request_of_its_own(
-    gitea_server, people, name, writer, mine
-):
-    open_pull(mine, {"a.txt": "a\n"})
-    inline = [{"path": "a.txt", "new_position": 1, "body": "@bot shout"}]
-    review = writer.call("repo_create_pull_review", index=1, event="COMMENT", comments=inline)
-    answer(mine, *asked(mine))
-    later = datetime.fromisoformat(review["updated_at"]) + timedelta(seconds=2)
-    eventually(lambda: datetime.now(UTC) > later)
-
-    with httpx.Client(base_url=gitea_server.url, follow_redirects=True) as browser:
-        login = {"user_name": people[0][0], "password": gitea_server.password}
-        browser.post("/user/login", data=login)
-        form = {"origin": "timeline", "side": "proposed", "path": "a.txt", "line": 1}
-        form |= {"reply": review["id"], "content": "@bot louder", "_csrf": browser.cookies["_csrf"]}
-        form |= {"single_review": "true"}
-        browser.post(f"/{name}/pulls/1/files/reviews/comments", data=form).raise_for_status()
-
-    assert len(writer.call("repo_list_pull_reviews", index=1)) == 1
-    (work,) = asked(mine)
-    assert work.parameters["goal"] == "On a.txt:1:\n@bot shout\n\nOn a.txt:1:\n@bot louder"
 
 
 def test_changes_that_are_asked_of_a_person_are_left_to_them(gitea, name, writer, mine):

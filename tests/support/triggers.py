@@ -1,0 +1,19 @@
+"""What a thread asks of the bot, with no receiver and no Prefect."""
+
+from datetime import UTC, datetime
+from uuid import uuid4
+
+from prefect_gitea.settings import Settings
+from prefect_gitea.triggers.status import Status, StatusComment
+from prefect_gitea.triggers.table import pending
+from prefect_gitea.triggers.thread import Thread
+
+LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+def asked(repo, number=1, since=LONG_AGO, **options):
+    return list(pending(Thread(repo, number, "bot", Settings(**options), since)))
+
+
+def answer(repo, work, ended=True):
+    StatusComment(work.key, uuid4()).show(repo, 1, Status("Done", ended=ended), None)
