@@ -1,6 +1,7 @@
 """Find or open the one pull request of a branch."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from prefect_gitea.gitea.client import Gitea
@@ -8,17 +9,28 @@ from prefect_gitea.gitea.client import Gitea
 
 def find_open(repo: Gitea, base: str, head: str, numbered: bool = False) -> Any:
     """The open pull request from `head`, or None. With `numbered`, also from `head-2` and so on."""
-    wanted = re.compile(re.escape(head) + (r"(-\d+)?" if numbered else ""))
     # The lookup by base and head may answer with a closed one, though an open one exists.
-    return next(
-        (
-            pull
-            for pull in repo.each("repo_list_pull_requests", state="open", base_branch=base)
-            if pull["base"]["ref"] == base  # An older server ignores the filter.
-            and wanted.fullmatch(pull["head"]["ref"])
-            and not is_from_fork(pull)
-        ),
-        None,
+    listed = _open_from(repo, head, numbered, base_branch=base)
+    # An older server ignores the filter.
+    return next((pull for pull in listed if pull["base"]["ref"] == base), None)
+
+
+def find_retargeted(repo: Gitea, base: str, head: str) -> Any:
+    """The open pull request from `head` or `head-2` that was moved away from `base`, or None."""
+    for pull in _open_from(repo, head, numbered=True):
+        if pull["base"]["ref"] == base:
+            return None
+        events = repo.each("issue_get_comments_and_timeline", index=pull["number"])
+        if any(e["type"] == "change_target_branch" and e["old_ref"] == base for e in events):
+            return pull
+    return None
+
+
+def _open_from(repo: Gitea, head: str, numbered: bool, **filters: str) -> Iterator[Any]:
+    wanted = re.compile(re.escape(head) + (r"(-\d+)?" if numbered else ""))
+    listed = repo.each("repo_list_pull_requests", state="open", **filters)
+    return (
+        pull for pull in listed if wanted.fullmatch(pull["head"]["ref"]) and not is_from_fork(pull)
     )
 
 

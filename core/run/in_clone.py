@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from prefect_gitea.errors import GitError, UsageError
-from prefect_gitea.gitea.pulls import find_open, is_from_fork
+from prefect_gitea.gitea.pulls import find_open, find_retargeted, is_from_fork
 from prefect_gitea.gitea.remote import remote_of
 from prefect_gitea.markdown import LISTED, code
 from prefect_gitea.run.entries import Opened
@@ -72,21 +72,20 @@ class InClone:
             if not number:
                 return Delivery(NOTHING)
             return Delivery("Nothing changed.", opened.branch, self._address(number))
-        if number:
-            self._open_pull(number)
+        branch = self._open_pull(number)["head"]["ref"] if number else opened.branch  # if renamed
         self._intact.unlink()
         if self._services.served or not checkout.knows_user():
             checkout.identity = person(self._services.gitea)
         checkout.commit(paths, message)
-        if checkout.catch_up(opened.branch):
+        if checkout.catch_up(branch, opened.commit):
             recheck()
-        checkout.push(opened.branch)
-        if opened.branch == opened.base:
-            return Delivery(f"Pushed to {opened.branch}.", opened.branch, changed=True)
+        checkout.push(branch)
+        if branch == opened.base:
+            return Delivery(f"Pushed to {branch}.", branch, changed=True)
         conflict = self._conflict_with(opened.base)
         number = publish(self._services, self._gitea, report, number, conflict)
         note = f"Pull request #{number} has the change. {conflict}".strip()
-        return Delivery(note, opened.branch, self._address(number), changed=True)
+        return Delivery(note, branch, self._address(number), changed=True)
 
     def _conflict_with(self, base: str) -> str:
         """A sentence on the conflicts with what the base branch has become, if there are any."""
@@ -132,12 +131,15 @@ class InClone:
                     f"The agent cannot push to the branch of #{job.pull_request}: "
                     "it is in a fork, is gone, or is the default branch."
                 )
+        stem = branch_stem(job, opened.title, opened.goal, base)
+        may_have_moved = not (branch or job.base) and checkout.tip(stem)
+        if may_have_moved and (pull := find_retargeted(self._gitea, base, stem)):
+            base, branch = pull["base"]["ref"], pull["head"]["ref"]
         for name in filter(None, (base, branch)):
             checkout.require_valid(name)
         if not (base_commit := checkout.tip(base)):
             raise UsageError(f"{self._name} has no branch {base}.")
         if not branch:
-            stem = branch_stem(job, opened.title, opened.goal, base)
             pull = find_open(self._gitea, base, stem, numbered=True)
             branch = (
                 pull["head"]["ref"] if pull else first_free(stem, lambda b: bool(checkout.tip(b)))

@@ -137,23 +137,30 @@ class Checkout:
             only = ("--only", "--pathspec-from-file=-", "--pathspec-file-nul")
             self._signed().run(*commit, *only, stdin=sorted(ours))
 
-    def catch_up(self, branch: str) -> bool:
-        """Put our commit on top of what was pushed meanwhile. True if that changed any file."""
+    def catch_up(self, branch: str, began: str) -> bool:
+        """Put our commit on top of what was pushed meanwhile. True if that changed any file.
+
+        The work `began` at that commit. What a force push has dropped since does not come back.
+        """
         if not self._online.run("ls-remote", "origin", f"refs/heads/{branch}"):
             return False
         self._online.run(
             "fetch", "-q", "origin", f"+refs/heads/{branch}:refs/remotes/origin/{branch}"
         )
         theirs, before = f"refs/remotes/origin/{branch}", self.git.run("rev-parse", "HEAD^{tree}")
-        if self.git.run("rev-list", "--count", f"HEAD..{theirs}") == "0":
+        rewritten = self.git.run("rev-list", "--count", f"{theirs}..{began}") != "0"
+        if not rewritten and self.git.run("rev-list", "--count", f"HEAD..{theirs}") == "0":
             return False
         if before == self.git.run("rev-parse", f"{theirs}^{{tree}}"):
             self.git.run("reset", "-q", "--soft", theirs)
             return False
         # A rebase would undo a merge, and with it the resolved conflicts.
         how = ("merge", "--no-edit") if self.git.commit_id("HEAD^2") else ("rebase",)
+        if rewritten and how[0] == "merge":
+            raise GitError(f"Someone force-pushed to {branch} meanwhile. Start again with --fresh.")
+        onto = ("--onto", theirs, began) if rewritten else (theirs,)
         try:
-            self._signed().run(*how, "-q", "--autostash", theirs)
+            self._signed().run(*how, "-q", "--autostash", *onto)
         except GitError:
             self.git.run(how[0], "--abort", check=False)
             raise GitError(
