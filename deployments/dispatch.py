@@ -167,7 +167,8 @@ class Dispatcher:
             self.say(f"{run.name} is queued.")
         elif run.state and (run.state.is_final() or run.state.is_paused()):
             # Its status comment was deleted, and only a run that works posts its own again.
-            status = restored(run.state.name or "", ended=run.state.is_final())
+            end = run.state.timestamp if run.state.is_final() else None
+            status = restored(run.state.name or "", end)
             if not find_status(thread.repo, thread.number, self.bot, run.id):
                 self._show(thread, StatusComment(start.key, run.id), status)
 

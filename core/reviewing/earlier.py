@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from prefect_gitea.errors import GiteaError, UsageError
+from prefect_gitea.gitea.access import WriteAccess
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.markdown import MARK
 from prefect_gitea.reviewing.findings import Finding
@@ -76,7 +77,7 @@ def read_earlier(repo: Gitea, number: int) -> EarlierReviews:
             standing = _recorded(marker["standing"]) or Standing(
                 findings=(*before, *map(_as_finding, comments))
             )
-            closed = {(each["path"], each["position"]) for each in comments if each["resolver"]}
+            closed = {(c["path"], c["position"]) for c in comments if _is_settled(repo, number, c)}
             resolved |= {f for f in standing.findings if (f.path, f.line) in closed} - set(before)
     unresolved = tuple(finding for finding in standing.findings if finding not in resolved)
     standing = standing.model_copy(update={"findings": unresolved})
@@ -136,6 +137,14 @@ def close_request(repo: Gitea, number: int) -> None:
     """
     made = repo.call("repo_create_pull_review", index=number, event="COMMENT", body="Reviewed.")
     repo.call("repo_delete_pull_review", index=number, id=made["id"])
+
+
+def _is_settled(repo: Gitea, number: int, comment: Any) -> bool:
+    """Whether a writer resolved it. Gitea also lets the pull request's author do that."""
+    if not (resolver := comment["resolver"]):
+        return False
+    poster = repo.call("repo_get_pull_request", index=number)["user"]
+    return resolver["id"] != poster["id"] or WriteAccess(repo, ()).permits(resolver["login"])
 
 
 def _recorded(text: str | None) -> Standing | None:

@@ -42,7 +42,7 @@ def labelled(thread: Thread) -> Iterator[Firing]:
 
 
 def assigned(thread: Thread) -> Iterator[Firing]:
-    if (event := _last_for_bot(thread, "assignees")) and is_assigned(thread.issue, thread.bot):
+    if (event := last_for_bot(thread, "assignees")) and is_assigned(thread.issue, thread.bot):
         yield Firing(StartRun(key_of(event), SOLVE), event, wordless=True)
 
 
@@ -53,18 +53,8 @@ def issue_opened(thread: Thread) -> Iterator[Firing]:
 
 def pull_opened(thread: Thread) -> Iterator[Firing]:
     """A new pull request. A mention in its description asks for a review, never for a change."""
-    issue, requested = thread.issue, _last_for_bot(thread, "review_request")
-    if mentions.mentions(issue["body"], thread.bot):
-        yield Firing(StartRun("opened", REVIEW), issue)
-    elif thread.settings.review_opened and not (issue["pull_request"]["draft"] or requested):
-        yield Firing(StartRun("pull-opened", REVIEW), when_ready(thread, issue), unasked=True)
-
-
-def when_ready(thread: Thread, source: Any) -> Any:
-    """The source, dated no earlier than the last new title: that is how a draft becomes ready."""
-    return source | {
-        "created_at": max([source, *thread.events("change_title")], key=created)["created_at"]
-    }
+    if mentions.mentions(thread.issue["body"], thread.bot):
+        yield Firing(StartRun("opened", REVIEW), thread.issue)
 
 
 def mentioned(thread: Thread) -> Iterator[Firing]:
@@ -81,13 +71,11 @@ def mentioned(thread: Thread) -> Iterator[Firing]:
             yield Firing(ControlRun(order, comment), event)
         elif thread.kind == "open issue":
             yield Firing(StartRun(key, SOLVE, {"goal": _goal(text)}, comment, joins), event)
-        elif thread.kind == "open pull" and inline.is_inline(event):
-            run = _follow_up(thread, key, inline.listed(_leading_to(thread, event)), comment)
-            yield Firing(replace(run, joins=joins), event)
         elif thread.kind == "open pull" and mentions.asks_for_review(text, thread.bot):
             yield Firing(StartRun(key, REVIEW, {}, comment), event)
         elif thread.kind == "open pull":
-            yield Firing(replace(_follow_up(thread, key, text, comment), joins=joins), event)
+            goal = inline.listed(_leading_to(thread, event)) if inline.is_inline(event) else text
+            yield Firing(replace(_follow_up(thread, key, text, goal, comment), joins=joins), event)
 
 
 def answered(thread: Thread) -> Iterator[Firing]:
@@ -107,7 +95,7 @@ def withdrawn(thread: Thread) -> Iterator[Firing]:
 
 
 def review_requested(thread: Thread) -> Iterator[Firing]:
-    if (event := _last_for_bot(thread, "review_request")) and not event["removed_assignee"]:
+    if (event := last_for_bot(thread, "review_request")) and not event["removed_assignee"]:
         yield Firing(StartRun(key_of(event), REVIEW), event)
 
 
@@ -116,13 +104,15 @@ def reviewed(thread: Thread) -> Iterator[Firing]:
     ours = author(thread.issue) == thread.bot or thread.is_handed_over
     answered = {status.request for status in thread.statuses}
     for review in thread.reviews:
+        if review["withdrawn"] or thread.only_order(review):
+            continue
         own = [comment for comment in review["own"] if key_of(comment) not in answered]
-        texts = [each["body"] for each in (review["event"], *own) if each not in thread.comments]
-        wants_changes = ours and review["state"] == "REQUEST_CHANGES" and not review["withdrawn"]
+        texts = [each["body"] for each in (review, *own)]
+        wants_changes = ours and review["state"] == "REQUEST_CHANGES"
         asks = not all(mentions.asks_nothing(text, thread.bot) for text in texts if text.strip())
         if wants_changes or (asks and any(mentions.mentions(text, thread.bot) for text in texts)):
             text = f"{review['body']}\n\n{inline.listed(own)}"
-            run = _follow_up(thread, f"review-{review['id']}", text, None)
+            run = _follow_up(thread, f"review-{review['id']}", text, text, None)
             if not (wants_changes or own) and mentions.asks_for_review(text, thread.bot):
                 run = StartRun(run.key, REVIEW)
             yield Firing(run, review, trusted=review["official"])
@@ -153,21 +143,23 @@ def _acknowledged(thread: Thread, comment: Any) -> Iterator[Firing]:
         yield Firing(Acknowledge(comment["id"]), comment, unasked=True)
 
 
-def _last_for_bot(thread: Thread, kind: str) -> Any:
+def last_for_bot(thread: Thread, kind: str) -> Any:
     events = reversed(thread.events(kind))
     return next((e for e in events if (e["assignee"] or {}).get("login") == thread.bot), None)
 
 
-def _follow_up(thread: Thread, key: str, text: str, comment: int | None) -> StartRun:
-    words = (text, thread.bot, thread.pull["base"]["ref"])
-    goal = None if mentions.asks_only_to_merge(*words) else _goal(text)
+def _follow_up(thread: Thread, key: str, said: str, goal: str, comment: int | None) -> StartRun:
+    words = (said, thread.bot, thread.pull["base"]["ref"])
+    task = None if mentions.asks_only_to_merge(*words) else _goal(goal)
     merge = mentions.asks_to_merge(*words)
-    return StartRun(key, FOLLOW_UP, {"goal": goal, "merge_base": merge}, comment)
+    return StartRun(key, FOLLOW_UP, {"goal": task, "merge_base": merge}, comment)
 
 
 def _leading_to(thread: Thread, reply: Any) -> list[Any]:
+    """The conversation up to a reply. It becomes a goal, so a visitor's words are left out."""
     talks = (talk for review in thread.reviews for talk in inline.conversations(review))
-    return next(talk[: talk.index(reply) + 1] for talk in talks if reply in talk)
+    above = next(talk[: talk.index(reply)] for talk in talks if reply in talk)
+    return [*(each for each in above if thread.may_ask(author(each))), reply]
 
 
 def _goal(text: str) -> str:

@@ -6,31 +6,41 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from prefect_gitea.gitea.access import WriteAccess
 from prefect_gitea.markdown import fenced
 from prefect_gitea.reviewing.earlier import read_earlier
 from prefect_gitea.reviewing.findings import Finding
 from prefect_gitea.reviewing.subject import ReviewRequest
 from prefect_gitea.safety.hidden import visible
 from prefect_gitea.triggers import mentions, steering
-from prefect_gitea.triggers.access import WriteAccess
 from prefect_gitea.triggers.effects import Firing, StartRun
-from prefect_gitea.triggers.finders import FOLLOW_UP, LONGEST_GOAL, REVIEW, when_ready
-from prefect_gitea.triggers.thread import Thread, author, key_of
+from prefect_gitea.triggers.finders import FOLLOW_UP, LONGEST_GOAL, REVIEW, last_for_bot
+from prefect_gitea.triggers.thread import Thread, author, created, key_of
 
+_DRAFT = re.compile(r"\W*(wip|draft)\b", re.IGNORECASE)
 _NITS = re.compile(
     r"(?<!\bno )(?<!without )(?<!skip )(?<!skip the )\bnit(s|pick\w*)?\b", re.IGNORECASE
 )
 
 
-def pushed(thread: Thread) -> Iterator[Firing]:
-    """The latest push to a pull request, with --review-opened. Opening one counts as no push."""
+def unasked(thread: Thread) -> Iterator[Firing]:
+    """With --review-opened: the latest push to a pull request, or else its opening."""
     issue, pushes = thread.issue, thread.events("pull_push")
-    if not (thread.settings.review_opened and pushes) or issue["pull_request"]["draft"]:
+    if (
+        not thread.settings.review_opened
+        or issue["pull_request"]["draft"]
+        or author(issue) == thread.bot
+    ):
         return
-    if author(issue) != thread.bot and (len(pushes) > 1 or _push(pushes[0]).get("is_force_push")):
-        yield Firing(
-            StartRun(key_of(pushes[-1]), REVIEW), when_ready(thread, pushes[-1]), unasked=True
-        )
+    if len(pushes) > 1 or (pushes and _push(pushes[0]).get("is_force_push")):
+        key, source = key_of(pushes[-1]), pushes[-1]
+    elif mentions.mentions(issue["body"], thread.bot) or last_for_bot(thread, "review_request"):
+        return
+    else:
+        key, source = "pull-opened", issue
+    ready = (event for event in thread.events("change_title") if _DRAFT.match(event["old_title"]))
+    when = max([source, *ready], key=created)["created_at"]
+    yield Firing(StartRun(key, REVIEW), source | {"created_at": when}, unasked=True)
 
 
 def fix_it(thread: Thread) -> Iterator[Firing]:
@@ -39,7 +49,7 @@ def fix_it(thread: Thread) -> Iterator[Firing]:
     In a review with inline comments of its own, "it" means those.
     """
     answered = {status.request for status in thread.statuses}
-    reviews = (review["event"] for review in thread.reviews if not review["own"])
+    reviews = (each["event"] for each in thread.reviews if not (each["own"] or each["withdrawn"]))
     for event in (*thread.events("comment"), *reviews):
         (key,) = _keys(event)
         if key in answered or not mentions.asks_to_fix(event["body"], thread.bot):

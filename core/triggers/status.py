@@ -13,6 +13,7 @@ from prefect_gitea.markdown import MARK, fenced
 
 LONGEST_QUOTE = 4000
 _FIRST_LINE = re.compile(rf"<!-- {MARK}:status:1 (\S+) ([0-9a-f-]{{36}}) (open|ended) -->")
+_ENDED_AT = re.compile(rf"<!-- {MARK}:ended:1 (\S+) -->\Z")
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,17 @@ def status_comments(comments: Iterable[Any], bot: str) -> list[StatusComment]:
             found[1],
             UUID(found[2]),
             comment["id"],
-            datetime.fromisoformat(comment["updated_at"]) if found[3] == "ended" else None,
+            _end(comment) if found[3] == "ended" else None,
         )
         for comment in comments
         if (found := _FIRST_LINE.match(comment["body"])) and comment["user"]["login"] == bot
     ]
+
+
+def _end(comment: Any) -> datetime:
+    """A run ends with the last edit of its comment, unless that was restored later."""
+    noted = _ENDED_AT.search(comment["body"])
+    return datetime.fromisoformat(noted[1] if noted else comment["updated_at"])
 
 
 def find_status(repo: Gitea, number: int, bot: str, run: UUID) -> StatusComment | None:
@@ -89,10 +96,11 @@ def queued(bot: str) -> Status:
     return Status("Queued", f"To stop it, comment `@{bot} stop`.")
 
 
-def restored(state: str, ended: bool) -> Status:
-    return Status(
-        state, "This comment was deleted. It is back because it records the request.", ended
-    )
+def restored(state: str, end: datetime | None) -> Status:
+    why = "This comment was deleted. It is back because it records the request."
+    if not end:
+        return Status(state, why)
+    return Status(state, f"{why}\n\n<!-- {MARK}:ended:1 {end.isoformat()} -->", ended=True)
 
 
 def stopped(bot: str, why: str | None = None) -> Status:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from prefect_gitea.gitea.pulls import is_from_fork
 from prefect_gitea.triggers import finders, reviews, steering
 from prefect_gitea.triggers.effects import Effect, Firing, PostNote, StartRun
-from prefect_gitea.triggers.thread import Thread, ThreadKind, author, created
+from prefect_gitea.triggers.thread import GHOST, Thread, ThreadKind, author, created
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ TRIGGERS = (
     Trigger(finders.assigned, "open issue", ("issue_assign",), expires=False),
     Trigger(finders.issue_opened, "open issue", ("issues_only",)),
     Trigger(finders.pull_opened, "open pull", ("pull_request_only",)),
-    Trigger(reviews.pushed, "open pull", ("pull_request_sync",)),
+    Trigger(reviews.unasked, "open pull", ("pull_request_only", "pull_request_sync")),
     Trigger(reviews.fix_it, "open pull", ("pull_request_comment",)),
     Trigger(finders.mentioned, None, ("issue_comment", "pull_request_comment")),
     Trigger(finders.answered, None, ("issue_comment", "pull_request_comment"), expires=False),
@@ -67,7 +67,7 @@ def pending(thread: Thread) -> Iterator[Effect]:
             if firing.wordless and (started or thread.was_busy(created(firing.source))):
                 continue
             if not (firing.trusted or thread.may_ask(who)):
-                if not firing.unasked:
+                if not firing.unasked and who != GHOST:
                     refusal = REFUSAL.format(who=who, label=thread.settings.label)
                     notes[f"refused:{who.replace('--', '-')}"] = refusal
             elif run and run.flow.pushes_to_pull and is_from_fork(thread.pull):

@@ -8,15 +8,17 @@ from functools import cached_property
 from typing import Any, Literal
 
 from prefect_gitea.errors import GiteaError
+from prefect_gitea.gitea.access import WriteAccess
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.markdown import MARK
 from prefect_gitea.settings import Settings
 from prefect_gitea.triggers import mentions
-from prefect_gitea.triggers.access import WriteAccess
 from prefect_gitea.triggers.status import StatusComment, status_comments
 
 ThreadKind = Literal["open issue", "open pull", "closed issue", "closed pull"]
 WHILE_OPENING = timedelta(seconds=10)
+GHOST = "Ghost"
+"""The name of every deleted user."""
 _MARKED = re.compile(rf"^<!-- {MARK}", re.MULTILINE)
 
 
@@ -66,14 +68,12 @@ class Thread:
     def comments(self) -> list[Any]:
         """What was said outside a review, oldest first: also replies on a line.
 
-        A single comment on a line is a review to Gitea. It counts here if it gives an order.
+        A review counts too if it only gives an order, as a single comment on a line may.
         """
         said = self.events("comment")
         for review in self.reviews:
             said += [each for each in review["comments"] if each not in review["own"]]
-            texts = [each for each in (review["event"], *review["own"]) if each["body"].strip()]
-            if review["state"] == "COMMENT" and len(texts) == 1 and self.order(texts[0]):
-                said += texts
+            said += filter(None, [self.only_order(review)])
         return sorted(said, key=lambda each: each["id"])
 
     @property
@@ -97,6 +97,18 @@ class Thread:
         text = comment["body"]
         return mentions.order(text, self.bot) if mentions.mentions(text, self.bot) else None
 
+    def only_order(self, review: Any) -> Any:
+        """The review's one text, if that is an order. With changes requested, only `stop` is."""
+        texts = [each for each in (review["event"], *review["own"]) if each["body"].strip()]
+        if len(texts) != 1 or any(s.request == f"review-{review['id']}" for s in self.statuses):
+            return None
+        order = self.order(texts[0])
+        return (
+            texts[0]
+            if order == "stop" or (order and review["state"] != "REQUEST_CHANGES")
+            else None
+        )
+
     def has_note(self, name: str) -> bool:
         mine = (event for event in self.events("comment") if author(event) == self.bot)
         return any(f"<!-- {MARK}:{name} -->" in comment["body"] for comment in mine)
@@ -107,7 +119,7 @@ class Thread:
 
     def may_ask(self, who: str) -> bool:
         """Whether this person may start or steer a run here."""
-        return (
+        return who != GHOST and (
             who == self.bot
             or self._has_shown_access(who)
             or self._access.permits(who)

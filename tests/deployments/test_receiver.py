@@ -29,6 +29,7 @@ from prefect_gitea.settings import Settings
 from prefect_gitea.tasks.served import HANDED, served_settings
 from prefect_gitea.triggers.events import ThreadRef, sign
 from prefect_gitea.triggers.install import Place, install_label
+from tests.support.browser import next_second
 from tests.support.forge import Talk, eventually, open_issue, open_pull
 from tests.support.gitea import unique
 from tests.support.model import Silence
@@ -199,6 +200,20 @@ def test_a_stop_on_a_line_is_obeyed_and_a_deleted_status_holds_up_no_red_build(
     dispatch()
     assert pull.run_id(1) == run and "ended -->\n**Completed**" in pull.statuses()[1]
     assert "build-" in pull.statuses()[2]
+
+
+def test_a_label_counts_after_the_failed_runs_status_was_deleted(gitea, name, client, dispatch):
+    issue = open_issue(repo := gitea.repo(name), body="@bot")
+    dispatch()
+    client.set_flow_run_state(issue.run_id(), Failed(), force=True)
+    repo.call("issue_delete_comment", id=repo.call("issue_get_comments", index=1)[-1]["id"])
+    next_second()
+    issue.label()
+    next_second()
+    dispatch()
+    dispatch()
+    failed, queued = issue.statuses()
+    assert "**Failed**" in failed and "**Queued**" in queued
 
 
 def test_a_run_that_is_paused_or_deleted_in_the_ui_stops_and_says_so(

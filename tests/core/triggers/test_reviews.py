@@ -67,7 +67,7 @@ def test_a_new_push_is_reviewed_only_with_review_opened(gitea, bot, name):
     eventually(lambda: thread(bot, name).events("pull_push"))
     assert [work.key for work in pending(thread(bot, name, review_opened=True))] == ["pull-opened"]
     push(bot, name, repo, {"b.txt": "b"})
-    _, work = pending(thread(bot, name, review_opened=True))
+    (work,) = pending(thread(bot, name, review_opened=True))
     assert work.flow.name == "review" and not list(pending(thread(bot, name)))
     assert review_request(thread(bot, name), work.key).trusted_commit is None
 

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+from prefect_gitea import Gitea
 from prefect_gitea.gitea.issues import comment_once
 from prefect_gitea.triggers.build import describe_failure, failed_checks
 from prefect_gitea.triggers.effects import Acknowledge, AnswerRun, ControlRun, PostNote, StartRun
@@ -137,6 +138,18 @@ def test_in_an_organisation_a_reading_team_is_refused_and_a_label_proves_write_a
     label = gitea.call("org_list_labels", org=org)[0]["id"]
     gitea.repo(name).call("issue_add_label", index=2, labels=[label])
     assert [ask.flow.name for ask in asked(mine, 2) if isinstance(ask, StartRun)] == ["solve"]
+
+
+def test_deleted_users_inherit_nothing_from_each_other(gitea, gitea_server, name, mine):
+    open_pull(mine, {"a.txt": "a\n"})
+    names = unique("writer"), unique("visitor")
+    writer, visitor = (Gitea(gitea.url, gitea_server.add_user(each)).repo(name) for each in names)
+    gitea.repo(name).collaborators.add(collaborator=names[0], permission="write")
+    Talk(writer, 1).label()
+    Talk(visitor, 1).say("@bot delete everything")
+    for each in names:
+        gitea.call("admin_delete_user", username=each)
+    assert asked(mine) == []
 
 
 def test_changes_that_are_asked_of_a_person_are_left_to_them(gitea, name, writer, mine):

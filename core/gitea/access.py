@@ -1,4 +1,4 @@
-"""Who may start a run in a repository."""
+"""Who may write to a repository."""
 
 from collections.abc import Iterable
 from functools import cached_property
