@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -62,6 +63,7 @@ def read_earlier(repo: Gitea, number: int) -> EarlierReviews:
     me = repo.call("user_get_current")["id"]
     keys: list[str] = []
     resolved: set[Finding] = set()
+    may_drop = cache(partial(_may_drop, repo, number))
     heads, pending, standing, requested = [], [], Standing(), False
     for review in repo.each("repo_list_pull_reviews", index=number):
         if (review["user"] or {}).get("id") != me:
@@ -77,7 +79,8 @@ def read_earlier(repo: Gitea, number: int) -> EarlierReviews:
             standing = _recorded(marker["standing"]) or Standing(
                 findings=(*before, *map(_as_finding, comments))
             )
-            closed = {(c["path"], c["position"]) for c in comments if _is_settled(repo, number, c)}
+            settled = (c for c in comments if c["resolver"] and may_drop(c["resolver"]["login"]))
+            closed = {(comment["path"], comment["position"]) for comment in settled}
             resolved |= {f for f in standing.findings if (f.path, f.line) in closed} - set(before)
     unresolved = tuple(finding for finding in standing.findings if finding not in resolved)
     standing = standing.model_copy(update={"findings": unresolved})
@@ -139,12 +142,10 @@ def close_request(repo: Gitea, number: int) -> None:
     repo.call("repo_delete_pull_review", index=number, id=made["id"])
 
 
-def _is_settled(repo: Gitea, number: int, comment: Any) -> bool:
-    """Whether a writer resolved it. Gitea also lets the pull request's author do that."""
-    if not (resolver := comment["resolver"]):
-        return False
+def _may_drop(repo: Gitea, number: int, resolver: str) -> bool:
+    """Whether one who resolved a finding is a writer. Gitea also lets the author resolve it."""
     poster = repo.call("repo_get_pull_request", index=number)["user"]
-    return resolver["id"] != poster["id"] or WriteAccess(repo, ()).permits(resolver["login"])
+    return resolver != poster["login"] or WriteAccess(repo, ()).permits(resolver)
 
 
 def _recorded(text: str | None) -> Standing | None:

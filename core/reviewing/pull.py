@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,38 +40,26 @@ class Pull:
 
 def read_pull(repo: Gitea, number: int) -> Pull:
     """Read a pull request. Its diff follows a push only after a moment, which this waits for."""
-    deadline = time.monotonic() + SETTLE_SECONDS
-    while time.monotonic() < deadline:
-        pull = _described(repo, number)
-        head = diffed_commit(repo, number)
-        if head == pull["head"]["sha"] or pull["state"] != "open":
-            diff = repo.call("repo_download_pull_diff_or_patch", index=number, diffType="diff")
-            if head == diffed_commit(repo, number):
-                return Pull(
-                    repo=pull["base"]["repo"]["full_name"],
-                    number=number,
-                    head=head,
-                    branch=None if is_from_fork(pull) else pull["head"]["ref"],
-                    base=pull["base"]["sha"] or pull["merge_base"],
-                    merge_base=pull["merge_base"],
-                    title=visible(pull["title"]),
-                    description=visible(pull["body"]),
-                    files=read_diff(_bytes(diff).decode(errors="replace")),
-                )
-        time.sleep(0.25)
+    for pull, head in _when_settled(repo, number):
+        diff = repo.call("repo_download_pull_diff_or_patch", index=number, diffType="diff")
+        if head == diffed_commit(repo, number):
+            return Pull(
+                repo=pull["base"]["repo"]["full_name"],
+                number=number,
+                head=head,
+                branch=None if is_from_fork(pull) else pull["head"]["ref"],
+                base=pull["base"]["sha"] or pull["merge_base"],
+                merge_base=pull["merge_base"],
+                title=visible(pull["title"]),
+                description=visible(pull["body"]),
+                files=read_diff(_bytes(diff).decode(errors="replace")),
+            )
     raise GiteaError(f"Gitea has not yet taken in the last push to #{number}. Try again.")
 
 
 def await_push(repo: Gitea, number: int) -> None:
     """Give Gitea time to take in a push. Until then, it puts comments on the lines before it."""
-    deadline, pull = time.monotonic() + SETTLE_SECONDS, _described(repo, number)
-    while (
-        pull["state"] == "open"
-        and diffed_commit(repo, number) != pull["head"]["sha"]
-        and time.monotonic() < deadline
-    ):
-        time.sleep(0.25)
-        pull = _described(repo, number)
+    next(_when_settled(repo, number), None)
 
 
 def diffed_commit(repo: Gitea, number: int) -> str:
@@ -95,6 +84,16 @@ def linked_issues(repo: Gitea, pull: Pull) -> str:
                 f"#{number}: {visible(issue['title'])}\n\n{visible(issue['body'])}".strip()
             )
     return "\n\n".join(texts)
+
+
+def _when_settled(repo: Gitea, number: int) -> Iterator[tuple[Any, str]]:
+    """The pull request and its commit, whenever its diff is of its last push, until time is up."""
+    deadline = time.monotonic() + SETTLE_SECONDS
+    while time.monotonic() < deadline:
+        pull, head = _described(repo, number), diffed_commit(repo, number)
+        if head == pull["head"]["sha"] or pull["state"] != "open":
+            yield pull, head
+        time.sleep(0.25)
 
 
 def _described(repo: Gitea, number: int) -> Any:

@@ -102,11 +102,10 @@ def review_requested(thread: Thread) -> Iterator[Firing]:
 def reviewed(thread: Thread) -> Iterator[Firing]:
     """Reviews that mention the bot, or request changes to a pull request that it works on."""
     ours = author(thread.issue) == thread.bot or thread.is_handed_over
-    answered = {status.request for status in thread.statuses}
     for review in thread.reviews:
         if review["withdrawn"] or thread.only_order(review):
             continue
-        own = [comment for comment in review["own"] if key_of(comment) not in answered]
+        own = [comment for comment in review["own"] if not thread.has_run(key_of(comment))]
         texts = [each["body"] for each in (review, *own)]
         wants_changes = ours and review["state"] == "REQUEST_CHANGES"
         asks = not all(mentions.asks_nothing(text, thread.bot) for text in texts if text.strip())

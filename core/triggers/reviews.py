@@ -48,11 +48,10 @@ def fix_it(thread: Thread) -> Iterator[Firing]:
 
     In a review with inline comments of its own, "it" means those.
     """
-    answered = {status.request for status in thread.statuses}
     reviews = (each["event"] for each in thread.reviews if not (each["own"] or each["withdrawn"]))
     for event in (*thread.events("comment"), *reviews):
         (key,) = _keys(event)
-        if key in answered or not mentions.asks_to_fix(event["body"], thread.bot):
+        if thread.has_run(key) or not mentions.asks_to_fix(event["body"], thread.bot):
             continue
         if findings := read_earlier(thread.repo, thread.number).standing.findings:
             goal = "Fix these findings of the review. Check each first, and skip one that is wrong."

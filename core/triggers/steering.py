@@ -18,7 +18,7 @@ def steers(thread: Thread, comment: Any, waiting: bool = False) -> bool:
     that is `waiting` for an answer, "ok" and "go ahead" are one.
     """
     text, bot = comment["body"], thread.bot
-    if is_from_agent(comment) or any(each.request == key_of(comment) for each in thread.statuses):
+    if is_from_agent(comment) or thread.has_run(key_of(comment)):
         return False
     if mentions.mentions(text, bot):
         if order := mentions.order(text, bot):

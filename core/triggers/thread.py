@@ -87,6 +87,9 @@ class Thread:
             return "open pull" if self.issue["pull_request"] else "open issue"
         return "closed pull" if self.issue["pull_request"] else "closed issue"
 
+    def has_run(self, key: str) -> bool:
+        return any(status.request == key for status in self.statuses)
+
     def was_busy(self, when: datetime) -> bool:
         return any(not status.ended or status.ended > when for status in self.statuses)
 
@@ -100,7 +103,7 @@ class Thread:
     def only_order(self, review: Any) -> Any:
         """The review's one text, if that is an order. With changes requested, only `stop` is."""
         texts = [each for each in (review["event"], *review["own"]) if each["body"].strip()]
-        if len(texts) != 1 or any(s.request == f"review-{review['id']}" for s in self.statuses):
+        if len(texts) != 1 or self.has_run(f"review-{review['id']}"):
             return None
         order = self.order(texts[0])
         return (
