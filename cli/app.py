@@ -11,8 +11,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from importlib import import_module
 
-from prefect_gitea.cli.arguments import COMMANDS, parse
-from prefect_gitea.cli.unused import warnings
+from prefect_gitea.cli.arguments import COMMANDS, check_flags, parse
 from prefect_gitea.errors import AgentError, StoppedError
 from prefect_gitea.result import Result, RunError
 from prefect_gitea.settings import Settings
@@ -33,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         name, args, flags = parse(argv)
         settings = Settings.load(flags)
         ci = settings.ci
-        for warning in warnings(name, flags):
+        for warning in check_flags(name, flags, pooled=bool(settings.pool)):
             print(warning, file=sys.stderr)
         if settings.allow or settings.deny:
             from prefect_gitea.cli.tool_names import require_known

@@ -7,9 +7,9 @@ from importlib import metadata
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from prefect_gitea.errors import UsageError
-from prefect_gitea.settings import Settings, spelling
+from prefect_gitea.settings import DECLARED, Route, Settings, flag
 
-WORK = ("job", "run", "git", "model", "safety", "gitea", "output")
+SECTIONS = ("job", "serve", "run", "git", "model", "safety", "gitea", "output")
 SWITCH: dict[str, Any] = {"action": "store_true"}
 
 
@@ -18,30 +18,38 @@ class Subcommand:
     """A command of `gitea-agent`. Its code is `main(args, settings)` in the module of its name."""
 
     summary: str
-    sections: Sequence[str] = ("gitea", "output")
-    """The options that its help shows. Every command accepts all of them."""
+    common: str = ""
+    """The options that most people need, with which its help opens."""
     arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
     prefect: Literal["always", "for credentials", "never"] = "always"
     """When it needs a Prefect API, and so the temporary server if the user has none."""
-
-    @property
-    def returns_result(self) -> bool:
-        """Whether it returns a `Result`, which `--ci` prints. The others print their own."""
-        return self.sections == WORK
+    returns_result: bool = False
+    """Whether it returns a `Result`, which `--ci` prints. The others print their own."""
 
 
 GOAL = {"goal": {"nargs": "?", "help": "What to achieve."}}
 COMMANDS = {
-    "run": Subcommand("Plan a goal and carry it out.", WORK, GOAL),
-    "plan": Subcommand("Print the plan as JSON, and change nothing.", WORK, GOAL),
+    "run": Subcommand(
+        "Plan a goal and carry it out.",
+        "repo issue directory verify base model permission_mode ci",
+        GOAL,
+        returns_result=True,
+    ),
+    "plan": Subcommand(
+        "Print the plan as JSON, and change nothing.",
+        "repo issue directory verify model",
+        GOAL,
+        returns_result=True,
+    ),
     "prompt": Subcommand(
         "Talk to the model, with tools for files, the shell and Gitea.",
-        WORK,
+        "repo directory session model permission_mode ci",
         {"text": {"nargs": "?", "help": "What to ask."}},
+        returns_result=True,
     ),
     "review": Subcommand(
         "Review a pull request.",
-        WORK,
+        "repo model ci",
         {
             "--pr": {
                 "type": int,
@@ -54,10 +62,11 @@ COMMANDS = {
                 "help": "Let this commit of a fork run, sandboxed.",
             },
         },
+        returns_result=True,
     ),
     "campaign": Subcommand(
         "Carry out one goal in many repositories.",
-        WORK,
+        "org plan verify model ci",
         {
             **GOAL,
             "--repos": {
@@ -82,16 +91,17 @@ COMMANDS = {
                 "help": "Repositories that are worked on at once. [4]",
             },
         },
+        returns_result=True,
     ),
     "actions": Subcommand(
         "List the Gitea actions.",
-        ("gitea",),
+        "",
         {"group": {"nargs": "?", "help": "Such as repo.issues."}, "--json": SWITCH},
         prefect="never",
     ),
     "action": Subcommand(
         "Run one Gitea action and print its result.",
-        ("job", "gitea"),
+        "repo issue",
         {
             "name": {"help": "The action's name."},
             "--args": {"default": "{}", "help": "Its arguments, as a JSON object."},
@@ -101,48 +111,31 @@ COMMANDS = {
     ),
     "mcp": Subcommand(
         "Serve the Gitea actions, `solve` and `review` over MCP on stdio.",
-        ("job", "run", "git", "model", "safety", "gitea"),
+        "repo directory permission_mode allow deny",
         prefect="never",  # A host waits only seconds, so it starts when a call first needs it.
     ),
     "serve": Subcommand(
         "Answer issues, reviews and red builds on Gitea.",
-        ("serve", "run", "model", "safety", "gitea", "output"),
+        "host port org label approval review_opened max_runs",
         prefect="never",  # It starts a server of its own, which has the UI and the scheduler.
     ),
     "setup": Subcommand(
         "Save the blocks. With --repo or --org, install the label and the webhook.",
-        ("serve", "gitea", "model"),
+        "repo org webhook_url admin_token",
     ),
-    "deploy": Subcommand("Put the deployments on a work pool.", ("serve", "run", "safety")),
+    "deploy": Subcommand("Put the deployments on a work pool.", "pool max_runs"),
     "runs": Subcommand(
         "List runs with their cost and outcome, also of one --repo, or tell one run's story.",
-        (),
+        "repo",
         {
             "id": {"nargs": "?", "help": "Tell this flow run's story; with -v, its prompts too."},
             "--since": {"metavar": "AGE", "help": "All runs since, such as 7d or 2026-01-31."},
             "--json": SWITCH,
         },
     ),
-    "doctor": Subcommand("Check the set-up, and say how to mend it.", ("gitea", "model", "safety")),
-    "demo": Subcommand(
-        "Show the main job on a local Gitea and Prefect.", ("model",), prefect="never"
-    ),
+    "doctor": Subcommand("Check the set-up, and say how to mend it.", "repo"),
+    "demo": Subcommand("Show the main job on a local Gitea and Prefect.", "", prefect="never"),
 }
-COMMON = {
-    "run": "repo issue directory verify base model permission_mode ci",
-    "plan": "repo issue directory verify model",
-    "prompt": "repo directory session model permission_mode ci",
-    "review": "repo model ci",
-    "campaign": "org plan verify model ci",
-    "action": "repo issue",
-    "mcp": "repo directory permission_mode allow deny",
-    "serve": "host port org label approval review_opened max_runs",
-    "setup": "repo org webhook_url admin_token",
-    "deploy": "pool max_runs",
-    "runs": "repo",
-    "doctor": "repo",
-}
-"""The options that most people need, with which a command's help opens."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -153,7 +146,7 @@ class _Parser(argparse.ArgumentParser):
 def parse(argv: Sequence[str]) -> tuple[str, argparse.Namespace, dict[str, Any]]:
     """The command's name, its own arguments, and the options given as flags."""
     shared = _Parser("gitea-agent", add_help=False, allow_abbrev=False)
-    _add_options(shared, {spelling(name).section for name in Settings.model_fields})
+    _add_options(shared, DECLARED)
     flags, rest = shared.parse_known_args(argv)
     if not rest and vars(flags).keys() & {"prompt", "plan", "issue", "session"}:
         rest = ["run"]
@@ -173,19 +166,47 @@ def parse(argv: Sequence[str]) -> tuple[str, argparse.Namespace, dict[str, Any]]
             own.add_argument(argument, **keywords)
         own.usage = own.format_usage().removeprefix("usage: ").strip() + " [options]"
         if name in rest:
-            _add_options(own, command.sections, COMMON.get(name, "").split())
+            taken = [option for option, each in DECLARED.items() if each.scope.includes(name)]
+            _add_options(own, taken, command.common.split())
     args = parser.parse_args(rest)
     return args.command or "run", args if args.command else parser.parse_args(["run"]), vars(flags)
 
 
+def check_flags(command: str, flags: Iterable[str], pooled: bool = False) -> list[str]:
+    """Warn of each flag that the command does not take.
+
+    `deploy` refuses it, since whoever gave it would go on believing that the workers have it.
+    """
+    idle = [name for name in flags if not DECLARED[name].scope.includes(command, pooled)]
+    if command == "deploy" and idle:
+        reasons = (f"`deploy` cannot pass {flag(name)} on: {remedy(name)}." for name in idle)
+        raise UsageError(" ".join(reasons))
+    return [
+        f"Warning: {flag(name)} does nothing for `serve --pool`: {remedy(name)}."
+        if DECLARED[name].scope.includes(command)
+        else f"Warning: {flag(name)} does nothing for `{command}`."
+        for name in idle
+    ]
+
+
+def remedy(name: str) -> str:
+    """Say how an option takes effect where runs are on a work pool."""
+    scope = DECLARED[name].scope
+    if scope.route is Route.WORKER:
+        return "set it on each worker"
+    if scope.route is Route.PARAMETER:
+        return "give it to one run, in the deployment's form"
+    takers = (each for each in ("deploy", "setup", "serve") if scope.includes(each, pooled=True))
+    return next((f"give it to `{each}`" for each in takers), "served runs do not use it")
+
+
 def _add_options(
-    parser: argparse.ArgumentParser, sections: Iterable[str], common: Sequence[str] = ()
+    parser: argparse.ArgumentParser, names: Iterable[str], common: Sequence[str] = ()
 ) -> None:
-    groups = {title: parser.add_argument_group(title) for title in ("common options", *sections)}
-    for name in dict.fromkeys([*common, *Settings.model_fields]):
-        option, spelled = Settings.model_fields[name], spelling(name)
-        if not (group := groups.get("common options" if name in common else spelled.section)):
-            continue
+    groups = {title: parser.add_argument_group(title) for title in ("common options", *SECTIONS)}
+    for name in dict.fromkeys([*common, *names]):
+        option, declared = Settings.model_fields[name], DECLARED[name]
+        group = groups["common options" if name in common else declared.scope.section]
         shown = option.default is True or type(option.default) in (int, float, str)
         keywords: dict[str, Any] = {"metavar": name.split("_")[-1].upper()}
         if bool in (option.annotation, *get_args(option.annotation)):
@@ -196,8 +217,8 @@ def _add_options(
         elif choices := _choices(option.annotation):
             keywords["metavar"] = "|".join(choices)
         group.add_argument(
-            *spelled.flags,
-            f"--{name.replace('_', '-')}",
+            *declared.flags,
+            flag(name),
             dest=name,
             default=argparse.SUPPRESS,
             help=f"{option.description}{f' [{option.default}]' if shown else ''}".replace(

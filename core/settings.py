@@ -1,11 +1,16 @@
-"""Every option, declared once. A field here is a flag, a variable and a key of the config file."""
+"""Every option, declared once.
+
+A field here is a flag, a variable, a key of the config file and a row of docs/options.md. Its scope
+says which commands take it, and how it reaches served runs.
+"""
 
 import os
 import tomllib
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -33,19 +38,86 @@ from prefect_gitea.repository_rules import Globs, OperatorRules
 from prefect_gitea.scope import scoped
 
 
+class Route(Enum):
+    """How an option gets to served runs."""
+
+    DEPLOYMENT = auto()
+    """`deploy` stores it in the deployments."""
+    BLOCK = auto()
+    """`setup` saves it in a block."""
+    WORKER = auto()
+    """Each worker has its own, since it is a secret or a place on that machine."""
+    PARAMETER = auto()
+    """Only as a parameter of one flow run."""
+    NONE = auto()
+
+
+TO_OWN_WORKER = (Route.DEPLOYMENT, Route.BLOCK, Route.WORKER)
+"""The routes of the options that `serve` hands to the worker that it runs itself."""
+
+
 @dataclass(frozen=True)
-class Spelling:
-    """Where an option stands in `--help`, and what else it is called."""
+class Scope:
+    """Who takes an option."""
 
     section: str
+    """Where it stands in `--help` and in the reference."""
+    commands: str
+    """The commands that use it themselves, separated by spaces."""
+    route: Route = Route.NONE
+
+    def plus(self, commands: str) -> Self:
+        return replace(self, commands=f"{self.commands} {commands}")
+
+    def minus(self, commands: str) -> Self:
+        kept = (name for name in self.commands.split() if name not in commands.split())
+        return replace(self, commands=" ".join(kept))
+
+    def via(self, route: Route) -> Self:
+        return replace(self, route=route)
+
+    def includes(self, command: str, pooled: bool = False) -> bool:
+        """Whether a command uses the option or hands it on.
+
+        Without a pool, `serve` is also its own `deploy` and its own worker.
+        """
+        if command in self.commands.split():
+            return True
+        if command == "serve" and not pooled:
+            return self.route in TO_OWN_WORKER or self.includes("deploy")
+        return self.route is {"deploy": Route.DEPLOYMENT, "setup": Route.BLOCK}.get(command)
+
+
+_WORK = "run plan prompt review campaign mcp"
+"""The commands that put the model to work."""
+JOB = Scope("job", _WORK)
+RUN = Scope("run", f"{_WORK} doctor demo", Route.DEPLOYMENT)
+GIT = Scope("git", _WORK).minus("review")
+MODEL = replace(RUN, section="model")
+LLM_BLOCK = MODEL.via(Route.BLOCK)
+SAFETY = replace(RUN, section="safety")
+GITEA = Scope("gitea", f"{_WORK} action actions doctor runs serve", Route.BLOCK)
+RECEIVER = Scope("serve", "serve")
+SERVED = Scope("serve", "", Route.DEPLOYMENT)
+POOL = Scope("serve", "deploy")
+THREADS = SERVED.plus("serve run plan campaign mcp")
+OUTPUT = Scope("output", f"{GITEA.commands} setup deploy demo", Route.WORKER)
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """An option's scope, and what else it is called."""
+
+    scope: Scope
     flags: tuple[str, ...]
     variables: tuple[str, ...]
 
 
-def option(default: Any, section: str, description: str, *aliases: str, **limits: Any) -> Any:
+def option(default: Any, scope: Scope, description: str, *aliases: str, **limits: Any) -> Any:
+    """Declare an option. An alias is one more flag, or one more variable."""
     field = Field(default, description=description, **limits)
     flags = tuple(alias for alias in aliases if alias.startswith("-"))
-    field.metadata.append(Spelling(section, flags, tuple(a for a in aliases if a not in flags)))
+    field.metadata.append(Declaration(scope, flags, tuple(a for a in aliases if a not in flags)))
     return field
 
 
@@ -63,152 +135,182 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    concurrency: int = option(4, "run", "Nodes that run at once.", "-c", ge=1, le=256)
-    attempts: int = option(3, "run", "Attempts for each node.", ge=1, le=100)
-    replans: int = option(2, "run", "Times to plan again after a failure.", ge=0, le=100)
-    timeout: float = option(600, "run", "Seconds that one command may take.", gt=0)
-    max_steps: int = option(200, "run", "Model turns in one tool loop.", ge=1)
-    session: str | None = option(None, "run", "A name by which to continue this work later.")
-    fresh: bool = option(False, "run", "Drop the unfinished run and bypass cached replies.")
-    git_enable: bool = option(True, "git", "Commit the change on a new branch.")
-    git_push: bool = option(False, "git", "Push the branch to origin.")
-    git_branch: str | None = option(None, "git", "The branch to commit on.")
-    model: str | None = option(None, "model", "The model.", "--executor-model", "OPENAI_MODEL")
-    planner: str | None = option(None, "model", "An LLM block to plan with.")
-    max_tokens_total: int | None = option(None, "model", "Stop after this many tokens.", ge=1)
-    no_cache: bool = option(False, "model", "Neither read nor store cached replies.")
-    permission_mode: Choice[PermissionMode] | None = option(
-        None, "safety", "What runs without asking: `default` on a terminal, else `ci`."
+    concurrency: int = option(4, RUN, "Nodes that run at once.", "-c", ge=1, le=256)
+    attempts: int = option(3, RUN.minus("review"), "Attempts for each node.", ge=1, le=100)
+    replans: int = option(
+        2, RUN.minus("review"), "Times to plan again after a failure.", ge=0, le=100
     )
-    allow: Names = option((), "safety", "A tool or action to allow in any mode.")
-    deny: Names = option((), "safety", "A tool or action to deny in any mode.")
-    unprotect: Globs = option((), "safety", "A protected path or glob that this run may change.")
-    strict: bool = option(False, "safety", "In `prompt`, fail on any failed or denied call.")
+    timeout: float = option(600, RUN, "Seconds that one command may take.", gt=0)
+    max_steps: int = option(200, RUN, "Model turns in one tool loop.", ge=1)
+    session: str | None = option(
+        None, RUN.via(Route.NONE), "A name by which to continue this work later."
+    )
+    fresh: bool = option(
+        False, RUN.via(Route.PARAMETER), "Drop the unfinished run and bypass cached replies."
+    )
+    git_enable: bool = option(True, GIT, "Commit the change on a new branch.")
+    git_push: bool = option(False, GIT.minus("plan"), "Push the branch to origin.")
+    git_branch: str | None = option(None, GIT, "The branch to commit on.")
+    model: str | None = option(None, LLM_BLOCK, "The model.", "--executor-model", "OPENAI_MODEL")
+    planner: str | None = option(None, MODEL.minus("review"), "An LLM block to plan with.")
+    max_tokens_total: int | None = option(None, MODEL, "Stop after this many tokens.", ge=1)
+    no_cache: bool = option(False, MODEL, "Neither read nor store cached replies.")
+    permission_mode: Choice[PermissionMode] | None = option(
+        None, SAFETY.plus("action"), "What runs without asking: `default` on a terminal, else `ci`."
+    )
+    allow: Names = option((), SAFETY.plus("action"), "A tool or action to allow in any mode.")
+    deny: Names = option((), SAFETY.plus("action"), "A tool or action to deny in any mode.")
+    unprotect: Globs = option(
+        (), SAFETY.minus("review"), "A protected path or glob that this run may change."
+    )
+    strict: bool = option(
+        False, Scope("safety", "prompt"), "In `prompt`, fail on any failed or denied call."
+    )
 
 
 class Settings(Options):
     """The options, and what belongs to the machine and its operator."""
 
-    prompt: str | None = option(None, "job", "The goal.")
-    directory: Path | None = option(None, "job", "The checkout to work in (default: .).", "-d")
-    repo: str | None = option(None, "job", "A Gitea repository, as OWNER/NAME.")
-    base: str | None = option(None, "job", "The branch to start from and merge into.")
-    issue: int | None = option(None, "job", "Take the goal from this issue.", ge=1)
-    plan: Path | None = option(None, "job", "Run this plan (JSON or YAML).")
-    verify: str | None = option(None, "job", "The command that must pass at the end.")
-    patience: float = option(120, "run", "Seconds to wait out a passing fault.", ge=0, le=86400)
+    prompt: str | None = option(None, JOB.minus("review"), "The goal.")
+    directory: Path | None = option(
+        None, JOB.minus("review"), "The checkout to work in (default: .).", "-d"
+    )
+    repo: str | None = option(
+        None, JOB.plus("action doctor runs serve setup"), "A Gitea repository, as OWNER/NAME."
+    )
+    base: str | None = option(
+        None,
+        JOB.minus("review").plus("doctor").via(Route.DEPLOYMENT),
+        "The branch to start from and merge into.",
+    )
+    issue: int | None = option(
+        None, JOB.minus("review").plus("action"), "Take the goal from this issue.", ge=1
+    )
+    plan: Path | None = option(None, JOB.minus("review prompt"), "Run this plan (JSON or YAML).")
+    verify: str | None = option(
+        None, JOB.plus("doctor").via(Route.DEPLOYMENT), "The command that must pass at the end."
+    )
+    patience: float = option(120, RUN, "Seconds to wait out a passing fault.", ge=0, le=86400)
     keep_days: int | None = option(
         None,
-        "run",
+        RUN,
         "Days to keep ended runs' journals, conversations and worktrees.",
         ge=1,
         le=36500,
     )
-    detect_setup: bool = option(True, "run", "In a clone with no `setup`, work one out.")
+    detect_setup: bool = option(True, RUN, "In a clone with no `setup`, work one out.")
     repository: Annotated[tuple[OperatorRules, ...], BeforeValidator(read_tables)] = option(
-        (), "run", "Rules for repositories, as JSON with match, setup, verify and protected."
+        (), RUN, "Rules for repositories, as JSON with match, setup, verify and protected."
     )
     store_megabytes: int = option(
-        10_000, "run", "The size limit of the kept mirrors and dependencies.", ge=0
+        10_000, RUN, "The size limit of the kept mirrors and dependencies.", ge=0
     )
 
-    gitea_url: str | None = option(None, "gitea", "Gitea's address.", "GITEA_URL")
-    gitea_access_token: SecretStr | None = option(None, "gitea", "A token.", "GITEA_ACCESS_TOKEN")
-    gitea_username: str | None = option(None, "gitea", "For the actions that manage tokens.")
-    gitea_password: SecretStr | None = option(None, "gitea", "The password of that user.")
-    gitea_ca_file: Path | None = option(None, "gitea", "The certificate of a private CA.")
+    gitea_url: str | None = option(None, GITEA, "Gitea's address.", "GITEA_URL")
+    gitea_access_token: SecretStr | None = option(None, GITEA, "A token.", "GITEA_ACCESS_TOKEN")
+    gitea_username: str | None = option(None, GITEA, "For the actions that manage tokens.")
+    gitea_password: SecretStr | None = option(None, GITEA, "The password of that user.")
+    gitea_ca_file: Path | None = option(None, GITEA, "The certificate of a private CA.")
 
-    executor: Choice[Executor] | None = option(None, "model", "The endpoint's preset.", "-e")
-    base_url: str | None = option(None, "model", "The endpoint's address.", "OPENAI_BASE_URL")
+    executor: Choice[Executor] | None = option(None, LLM_BLOCK, "The endpoint's preset.", "-e")
+    base_url: str | None = option(None, LLM_BLOCK, "The endpoint's address.", "OPENAI_BASE_URL")
     api_keys: Annotated[dict[str, SecretStr], BeforeValidator(read_pairs)] = option(
-        {}, "model", "Keys, as OPENAI_API_KEY=…,GEMINI_API_KEY=…"
+        {}, LLM_BLOCK, "Keys, as OPENAI_API_KEY=…,GEMINI_API_KEY=…"
     )
-    api: Choice[Api] | None = option(None, "model", "The API to speak (default: by the address).")
+    api: Choice[Api] | None = option(None, LLM_BLOCK, "The API to speak (default: by the address).")
     reasoning_effort: Choice[ReasoningEffort] | None = option(
-        None, "model", "How hard the model thinks. Sent only when set."
+        None, LLM_BLOCK, "How hard the model thinks. Sent only when set."
     )
     model_profile: Choice[ModelProfile] | None = option(
-        None, "model", "`small` gives a weak model narrow choices (default: capable)."
+        None, LLM_BLOCK, "`small` gives a weak model narrow choices (default: capable)."
     )
-    context_tokens: int | None = option(None, "model", "The model's context size.", ge=1024)
-    reply_tokens: int | None = option(None, "model", "The longest reply.", ge=1)
-    temperature: float | None = option(None, "model", "Sent only when set.", ge=0)
-    model_timeout: float = option(300, "model", "The longest wait for a token, in seconds.", gt=0)
-    mock_replies: Path | None = option(None, "model", "The file that `-e mock` replays.")
+    context_tokens: int | None = option(None, LLM_BLOCK, "The model's context size.", ge=1024)
+    reply_tokens: int | None = option(None, LLM_BLOCK, "The longest reply.", ge=1)
+    temperature: float | None = option(None, LLM_BLOCK, "Sent only when set.", ge=0)
+    model_timeout: float = option(300, LLM_BLOCK, "The longest wait for a token, in seconds.", gt=0)
+    mock_replies: Path | None = option(None, LLM_BLOCK, "The file that `-e mock` replays.")
     daily_tokens: int | None = option(
-        None, "run", "Tokens a day for all runs on this Prefect server.", ge=1, le=2 * 10**9
+        None, RUN, "Tokens a day for all runs on this Prefect server.", ge=1, le=2 * 10**9
     )
     daily_repo_tokens: int | None = option(
-        None, "run", "Tokens a day for each repository.", ge=1, le=2 * 10**9
+        None, RUN, "Tokens a day for each repository.", ge=1, le=2 * 10**9
     )
-    cache_megabytes: int = option(200, "model", "The size limit of the reply cache.", ge=1)
+    cache_megabytes: int = option(200, MODEL, "The size limit of the reply cache.", ge=1)
 
     sandbox: Choice[Literal["auto", "required", "off"]] | None = option(
-        None, "safety", "Run commands under bubblewrap (default: auto; required when served)."
+        None, SAFETY, "Run commands under bubblewrap (default: auto; required when served)."
     )
-    network: bool | None = option(None, "safety", "Network for commands (off when served).")
+    network: bool | None = option(None, SAFETY, "Network for commands (off when served).")
     command_megabytes: int | None = option(
-        None, "safety", "The memory of one command, with all its processes.", ge=1
+        None, SAFETY, "The memory of one command, with all its processes.", ge=1
     )
-    command_processes: int | None = option(
-        None, "safety", "Processes of one command at once.", ge=1
-    )
+    command_processes: int | None = option(None, SAFETY, "Processes of one command at once.", ge=1)
     command_file_megabytes: int | None = option(
-        None, "safety", "The largest file that a command may write.", ge=1, le=10**9
+        None, SAFETY, "The largest file that a command may write.", ge=1, le=10**9
     )
-    pass_env: Names = option((), "safety", "A variable to pass to every command.")
-    setup_env: Names = option((), "safety", "A variable to pass to `setup` alone.")
-    mounts: Names = option((), "safety", "A path that every command may read.")
-    setup_mounts: Names = option((), "safety", "A path that `setup` alone may read.")
-    fetch_hosts: Names = option((), "safety", "A private host that `web_fetch` may reach.")
+    pass_env: Names = option((), SAFETY, "A variable to pass to every command.")
+    setup_env: Names = option((), SAFETY, "A variable to pass to `setup` alone.")
+    mounts: Names = option((), SAFETY, "A path that every command may read.")
+    setup_mounts: Names = option((), SAFETY, "A path that `setup` alone may read.")
+    fetch_hosts: Names = option((), SAFETY, "A private host that `web_fetch` may reach.")
     mcp_server: Annotated[tuple[McpServer, ...], BeforeValidator(read_tables)] = option(
-        (), "safety", "An MCP server whose tools to use, as JSON with name, and command or url."
+        (), SAFETY, "An MCP server whose tools to use, as JSON with name, and command or url."
     )
     redaction: Choice[Literal["redact", "warn", "block", "off"]] = option(
-        "redact", "safety", "What happens to private data on its way to the model."
+        "redact", SAFETY, "What happens to private data on its way to the model."
     )
-    images: bool = option(True, "safety", "Show the model attached images, which are not redacted.")
-    redact_patterns: Patterns = option((), "safety", "A regular expression for more to redact.")
-    internal_hosts: Names = option((), "safety", "A domain whose host names are redacted.")
+    images: bool = option(True, SAFETY, "Show the model attached images, which are not redacted.")
+    redact_patterns: Patterns = option((), SAFETY, "A regular expression for more to redact.")
+    internal_hosts: Names = option((), SAFETY, "A domain whose host names are redacted.")
     deny_patterns: Patterns = option(
-        (), "safety", "A regular expression that blocks a goal or a reply."
+        (), SAFETY, "A regular expression that blocks a goal or a reply."
     )
-    moderation_url: str | None = option(None, "safety", "An OpenAI-style moderation endpoint.")
-    moderation_model: str | None = option(None, "safety", "The model that it should use.")
-    moderation_key: SecretStr | None = option(None, "safety", "Its key.")
+    moderation_url: str | None = option(None, SAFETY, "An OpenAI-style moderation endpoint.")
+    moderation_model: str | None = option(None, SAFETY, "The model that it should use.")
+    moderation_key: SecretStr | None = option(None, SAFETY.via(Route.WORKER), "Its key.")
 
-    host: str = option("127.0.0.1", "serve", "The address that the receiver listens on.")
-    port: int = option(8080, "serve", "The receiver's port.", ge=0, le=65535)
-    prefect_port: int = option(4200, "serve", "The local Prefect server's port.", ge=0, le=65535)
-    pool: str | None = option(None, "serve", "The work pool whose workers run the flows.")
-    max_runs: int = option(4, "serve", "Served runs at once, on all workers together.", ge=1)
-    org: str | None = option(None, "serve", "An organisation to set up, or alone to serve.")
-    label: str = option("agent", "serve", "The label that hands an issue to the agent.")
-    allow_user: Names = option((), "serve", "Someone who may start runs without write access.")
-    approval: bool = option(False, "serve", "Wait for a go-ahead before running a plan.")
-    review_opened: bool = option(False, "serve", "Review each new pull request unasked.")
-    build_rounds: int = option(3, "serve", "Tries at fixing a red build.", ge=0)
-    resumes: int = option(3, "serve", "Times to resume a run whose process died.", ge=0)
+    host: str = option("127.0.0.1", RECEIVER, "The address that the receiver listens on.")
+    port: int = option(8080, RECEIVER, "The receiver's port.", ge=0, le=65535)
+    prefect_port: int = option(4200, RECEIVER, "The local Prefect server's port.", ge=0, le=65535)
+    pool: str | None = option(
+        None, RECEIVER.plus("deploy"), "The work pool whose workers run the flows."
+    )
+    max_runs: int = option(4, POOL, "Served runs at once, on all workers together.", ge=1)
+    org: str | None = option(
+        None, RECEIVER.plus("setup campaign"), "An organisation to set up, or alone to serve."
+    )
+    label: str = option(
+        "agent", THREADS.plus("setup"), "The label that hands an issue to the agent."
+    )
+    allow_user: Names = option((), THREADS, "Someone who may start runs without write access.")
+    approval: bool = option(False, THREADS, "Wait for a go-ahead before running a plan.")
+    review_opened: bool = option(False, RECEIVER, "Review each new pull request unasked.")
+    build_rounds: int = option(3, RECEIVER, "Tries at fixing a red build.", ge=0)
+    resumes: int = option(3, RECEIVER, "Times to resume a run whose process died.", ge=0)
     outage_hours: float = option(
-        24, "serve", "How long a served run keeps coming back after a passing fault.", ge=0, le=720
+        24, SERVED, "How long a served run keeps coming back after a passing fault.", ge=0, le=720
     )
-    sweep_seconds: float = option(30, "serve", "Seconds between looks at Gitea.", ge=1)
+    sweep_seconds: float = option(30, RECEIVER, "Seconds between looks at Gitea.", ge=1)
     schedule: Annotated[tuple[Recurring, ...], BeforeValidator(read_tables)] = option(
-        (), "serve", "A recurring goal, as JSON with name, cron, repo and goal."
+        (), POOL, "A recurring goal, as JSON with name, cron, repo and goal."
     )
-    webhook_url: str | None = option(None, "serve", "Where Gitea reaches the receiver.")
+    webhook_url: str | None = option(
+        None, Scope("serve", "setup"), "Where Gitea reaches the receiver."
+    )
     webhook_secret: SecretStr | None = option(
-        None, "serve", "Signs deliveries. `setup` makes one.", "GITEA_WEBHOOK_SECRET"
+        None, RECEIVER.plus("setup"), "Signs deliveries. `setup` makes one.", "GITEA_WEBHOOK_SECRET"
     )
-    admin_token: SecretStr | None = option(None, "serve", "For `setup` to install the webhook.")
+    admin_token: SecretStr | None = option(
+        None, Scope("serve", "setup"), "For `setup` to install the webhook."
+    )
 
-    ci: bool = option(False, "output", "Print one JSON object and never wait for input.")
-    exit: bool = option(False, "output", "Do not ask for a next goal.")
-    verbose: bool = option(False, "output", "Show logs and tracebacks.", "-v")
-    log_file: Path | None = option(None, "output", "Where the log goes.")
-    config_file: Path | None = option(None, "output", "A TOML file of these options.")
+    ci: bool = option(False, OUTPUT, "Print one JSON object and never wait for input.")
+    exit: bool = option(False, OUTPUT, "Do not ask for a next goal.")
+    verbose: bool = option(False, OUTPUT, "Show logs and tracebacks.", "-v")
+    log_file: Path | None = option(None, OUTPUT, "Where the log goes.")
+    config_file: Path | None = option(None, OUTPUT, "A TOML file of these options.")
     home: Path = option(
-        platformdirs.user_data_path("prefect-gitea"), "output", "For clones, cache and logs."
+        platformdirs.user_data_path("prefect-gitea"), OUTPUT, "For clones, cache and logs."
     )
 
     @classmethod
@@ -258,15 +360,26 @@ KEY_VARIABLES = (
 _active: ContextVar[Settings] = ContextVar("settings")
 
 
-def spelling(name: str) -> Spelling:
-    return next(m for m in Settings.model_fields[name].metadata if isinstance(m, Spelling))
+DECLARED = {
+    name: next(each for each in field.metadata if isinstance(each, Declaration))
+    for name, field in Settings.model_fields.items()
+}
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def routed(*routes: Route) -> set[str]:
+    """The names of the options that take one of these routes."""
+    return {name for name, declared in DECLARED.items() if declared.scope.route in routes}
 
 
 def _from_environment() -> dict[str, str]:
     return {
         name: value
-        for name in Settings.model_fields
-        for variable in (*spelling(name).variables, f"GITEA_AGENT_{name.upper()}")
+        for name, declared in DECLARED.items()
+        for variable in (*declared.variables, f"GITEA_AGENT_{name.upper()}")
         if (value := os.getenv(variable, "").strip())
     }
 

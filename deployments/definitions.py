@@ -20,18 +20,12 @@ from prefect_gitea.flows.served.fix_build import fix_build
 from prefect_gitea.flows.served.follow_up import follow_up
 from prefect_gitea.flows.served.review import review
 from prefect_gitea.flows.served.solve import solve
-from prefect_gitea.settings import Options, Settings
+from prefect_gitea.settings import Route, Settings, routed
 from prefect_gitea.tasks.served import HANDED
 
 FLOWS: tuple[Flow[..., Any], ...] = (solve, review, follow_up, fix_build, campaign)
 OWN_POOL = "gitea-agent"
 """The pool of `serve` without `--pool`."""
-_SERVED = {"sandbox", "network", "approval", "base", "verify", "label", "allow_user", "images"}
-_SERVED |= {"keep_days", "command_megabytes", "command_processes", "command_file_megabytes"}
-_WAITS = {"patience", "outage_hours"}
-_BUDGETS = {"daily_tokens", "daily_repo_tokens"}
-PORTABLE = {*Options.model_fields, *_SERVED, *_WAITS, *_BUDGETS} - {"model"}
-"""What `deploy` hands to every worker. Credentials, the model and paths are each worker's own."""
 
 
 def deploy(settings: Settings, pool: str, command: str | None = None) -> dict[str, UUID]:
@@ -40,7 +34,7 @@ def deploy(settings: Settings, pool: str, command: str | None = None) -> dict[st
     Schedules and default parameters that were added in the UI stay.
     """
     wanted = schedules.configured(settings.schedule)
-    given = settings.model_dump(mode="json", include=PORTABLE, exclude_unset=True)
+    given = settings.model_dump(mode="json", include=routed(Route.DEPLOYMENT), exclude_unset=True)
     variables = {"command": command} if command else {"env": {HANDED: json.dumps(given)}}
     with get_client(sync_client=True) as client:
         _make_pool(client, pool, settings)

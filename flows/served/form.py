@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import ConfigDict, StringConstraints, model_validator
 
-from prefect_gitea.settings import Options
+from prefect_gitea.settings import DECLARED, Options, Route
 
 Word = Annotated[str, StringConstraints(strip_whitespace=True)]
 """A name. The UI gives each text a box of several lines, where Enter adds one."""
@@ -16,7 +16,8 @@ def _offered(schema: dict[str, Any], options: type["ServedOptions"]) -> None:
     schema["properties"] = {
         name: {key: value for key, value in field.items() if key != "default"}
         for name, field in schema["properties"].items()
-        if name not in options.unused
+        if (scope := DECLARED[name].scope).route is not Route.NONE
+        and scope.includes(options.command)
     }
 
 
@@ -27,7 +28,8 @@ class ServedOptions(Options):
         title="Options", str_strip_whitespace=True, json_schema_extra=_offered
     )
 
-    unused: ClassVar[set[str]] = {"git_enable", "git_push", "git_branch", "session", "strict"}
+    command: ClassVar[str] = "run"
+    """The command whose options the form offers."""
 
     @model_validator(mode="before")
     @classmethod
@@ -38,9 +40,4 @@ class ServedOptions(Options):
 class ReviewOptions(ServedOptions):
     """How this review behaves. What is left empty is as the operator has set it."""
 
-    unused: ClassVar[set[str]] = ServedOptions.unused | {
-        "attempts",
-        "replans",
-        "planner",
-        "unprotect",
-    }
+    command: ClassVar[str] = "review"

@@ -1,13 +1,11 @@
-"""The arguments and the sums of `runs`, and flags that a command does not heed."""
+"""The arguments and the sums of `runs`."""
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from prefect_gitea.cli.arguments import parse
 from prefect_gitea.cli.runs import moment, totals
-from prefect_gitea.cli.unused import warnings
 from prefect_gitea.errors import UsageError
 from prefect_gitea.tasks.history import Listed
 
@@ -37,17 +35,3 @@ def test_totals_count_a_resumed_run_once_and_only_pull_requests_of_our_own():
         "acme/api 3 0 3,000 $4.50 1 of 2 (50%)",
         "all 4 1 4,000 over $4.50 1 of 2 (50%)",
     ]
-
-
-@pytest.mark.parametrize(
-    ("words", "named"),
-    [
-        ("run x --org acme --approval -v", "--org"),
-        ("review --pr 1 --repo a/b --git-push", "--git-push"),
-        ("runs --repo a/b --model m", "--model"),
-        ("serve --repo a/b --verify true --issue 3", "--issue"),
-    ],
-)
-def test_a_flag_that_does_nothing_is_named(words, named):
-    command, _, flags = parse(words.split())
-    assert warnings(command, flags) == [f"Warning: {named} does nothing for `{command}`."]

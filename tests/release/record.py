@@ -56,7 +56,7 @@ def test_surface(part):
 
 
 def test_options():
-    from prefect_gitea.settings import Settings, spelling
+    from prefect_gitea.settings import DECLARED, Settings
 
     samples = {"api_keys": "LLM_API_KEY=sample-key", "allow": "bash", "deny": "bash"}
     samples |= {"repo": "acme/api", "context_tokens": 2048, "config_file": "config.toml"}
@@ -68,7 +68,7 @@ def test_options():
         tried += [1] if "int" in str(field.annotation) or "float" in str(field.annotation) else []
         tried += ["http://127.0.0.1:9"] if name.endswith("_url") else []
         tried = [samples[name]] if name in samples else [*tried, "sample", "off", "ci", "openai"]
-        flags = [f"--{name.replace('_', '-')}", *spelling(name).flags]
+        flags = [f"--{name.replace('_', '-')}", *DECLARED[name].flags]
         rows[name] = {
             "flags": flags,
             "sample": next(value for value in tried if accepts(Settings, name, value)),
