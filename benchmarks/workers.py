@@ -19,6 +19,7 @@ from typing import Any
 import psutil
 
 from benchmarks.receiver.stage import AGENT, until
+from prefect_gitea.conda import DOWNLOADS, install
 from prefect_gitea.deployments.local import programs
 from prefect_gitea.deployments.local.gitea import local_gitea
 from prefect_gitea.deployments.local.prefect import local_prefect
@@ -45,12 +46,11 @@ PLAN = {
 def postgres() -> Iterator[str]:
     """PostgreSQL refuses root, and nobody else can read root's downloads."""
     user: dict[str, Any] = {"user": "nobody"} if os.geteuid() == 0 else {}
-    port, downloads = str(programs.free_port()), programs.DOWNLOADS
+    port = str(programs.free_port())
     with tempfile.TemporaryDirectory() as folder:
         if user:
             shutil.chown(folder, "nobody")
-            programs.DOWNLOADS = Path(folder)
-        found, programs.DOWNLOADS = programs.install("postgresql=17"), downloads
+        found = install("postgresql=17", under=Path(folder) if user else DOWNLOADS)
         quiet: dict[str, Any] = user | {
             "cwd": folder,
             "stdout": subprocess.DEVNULL,

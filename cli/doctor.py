@@ -17,7 +17,7 @@ from prefect_gitea.llm.adapter import EndpointModel
 from prefect_gitea.llm.messages import Message, Request
 from prefect_gitea.llm.profile import profile_of
 from prefect_gitea.safety.screen import Screen
-from prefect_gitea.sandbox.bubblewrap import probe
+from prefect_gitea.sandbox.bubblewrap import bubblewrap
 from prefect_gitea.settings import Settings
 
 OLDEST_GIT = (2, 32)
@@ -133,8 +133,7 @@ def _model(settings: Settings) -> Diagnosis:
 
 
 def _sandbox(settings: Settings) -> Diagnosis:
-    fix = probe()
-    if fix and settings.sandbox == "required":
-        raise UsageError(fix)
-    unconfined = f"not available, so commands run unconfined. {fix}"
-    return Diagnosis(unconfined if fix else "bubblewrap works")
+    if settings.sandbox == "off":
+        return Diagnosis("off", "Commands run unconfined, with your files and the network.")
+    found = bubblewrap()
+    return Diagnosis(f"bubblewrap works ({found.launcher[0]})")

@@ -19,7 +19,7 @@ from benchmarks.evaluation.meter import CAPABLE_DEFAULTS, Conditions
 from benchmarks.evaluation.run import Evaluation
 from benchmarks.evaluation.swebench import SELECTION, ProjectTask, project_tasks
 from benchmarks.evaluation.task import Task, repository_tasks
-from prefect_gitea.deployments.local.programs import DOWNLOADS
+from prefect_gitea.conda import DOWNLOADS
 from prefect_gitea.errors import AgentError, UsageError
 
 LIMITS = {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from prefect_gitea.deployments.local.programs import install
+from prefect_gitea.conda import install
 from prefect_gitea.errors import UsageError
 
 RECIPES = Path(__file__).with_name("environments.toml")

@@ -17,9 +17,10 @@ from pydantic import BaseModel, ConfigDict
 
 from prefect_gitea.errors import EditError, StoppedError
 from prefect_gitea.sandbox import scratch
-from prefect_gitea.sandbox.bubblewrap import Sandbox
+from prefect_gitea.sandbox.bubblewrap import INIT
 from prefect_gitea.sandbox.caps import Caps
 from prefect_gitea.sandbox.environment import environment
+from prefect_gitea.sandbox.mounts import Sandbox
 from prefect_gitea.sandbox.reaper import MARKER, Reaper, kill_group, reap, touch
 from prefect_gitea.settings import Settings
 from prefect_gitea.story import tell
@@ -103,6 +104,7 @@ class Shell:
             for setup in (False, True)
         }
         self._sandbox = sandbox
+        self._network = settings.network is not False
         self._caps = Caps(settings, sandboxed=bool(sandbox))
         self.scratch_on_host = state / "tmp"
         self.scratch_on_host.mkdir(exist_ok=True)
@@ -118,7 +120,8 @@ class Shell:
             outcome = self._run([], command, folder, setup)
         else:
             with self._sandbox.around(folder, setup=setup) as launcher:
-                outcome = self._run(launcher, command, folder, setup)
+                network = () if setup or self._network else ("--unshare-net",)
+                outcome = self._run([*launcher, *network, "--", *INIT], command, folder, setup)
         ended = f"exit status {outcome.exit_code}, {time.monotonic() - began:.1f} s"
         tell(f"$ {command}  ({ended})", outcome.output)
         return outcome

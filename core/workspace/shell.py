@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from prefect_gitea.errors import UsageError
 from prefect_gitea.sandbox import scratch
-from prefect_gitea.sandbox.bubblewrap import open_sandbox
+from prefect_gitea.sandbox.bubblewrap import Bubblewrap, bubblewrap
 from prefect_gitea.sandbox.environment import environment, furnish
+from prefect_gitea.sandbox.mounts import Sandbox
 from prefect_gitea.sandbox.reaper import reap, reaper
 from prefect_gitea.sandbox.shell import Shell
 from prefect_gitea.settings import Settings
@@ -29,14 +31,31 @@ def open_shell(
     The file `last-write` in `state` is never older than the last write of any command.
     """
     root, state = root.resolve(), state.resolve()
+    program = _required_program(root, settings, notify)
     furnish(state / "home", settings)
     run = hashlib.sha256(bytes(state)).hexdigest()[:16]
     reap((), run, state / "last-write")
     marker = f"{run}-{uuid.uuid4().hex[:8]}-"
     with reaper(marker, state / "last-write") as guard:
         env = environment(root, state / "home", settings, setup=False)
-        sandbox = open_sandbox(root, state, settings, env, notify, repository_view)
+        sandbox = program and Sandbox(program, root, state, settings, env, repository_view)
         try:
             yield Shell(root, state, settings, stop, sandbox, guard, marker)
         finally:
             scratch.remove_large(state / "tmp")
+
+
+def _required_program(
+    root: Path, settings: Settings, notify: Callable[[str], None]
+) -> Bubblewrap | None:
+    """The sandbox's program. Only `--sandbox off` lets commands run without one."""
+    if settings.sandbox == "off":
+        if settings.network is False:
+            notify("With --sandbox off, commands have the network although it is turned off.")
+        return None
+    try:
+        return bubblewrap(root)
+    except UsageError as fix:
+        raise UsageError(
+            f"No command runs without the sandbox, unless you pass --sandbox off. {fix}"
+        ) from None

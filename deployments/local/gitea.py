@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from prefect_gitea.deployments.local.programs import free_port, install, running
+from prefect_gitea.conda import install
+from prefect_gitea.deployments.local.programs import free_port, running
 from prefect_gitea.errors import AgentError
 from prefect_gitea.gitea.client import Gitea
 

@@ -13,7 +13,8 @@ from filelock import FileLock
 from rich.console import Console
 from rich.filesize import decimal
 
-from prefect_gitea.deployments.local.programs import DOWNLOADS, free_port, install, running
+from prefect_gitea.conda import DOWNLOADS, install
+from prefect_gitea.deployments.local.programs import free_port, running
 from prefect_gitea.errors import AgentError, UsageError
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"

@@ -1,8 +1,6 @@
-"""Install programs from conda-forge and keep them running for the length of a `with`."""
+"""Keep a server running for the length of a `with`."""
 
-import asyncio
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -12,38 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
-import platformdirs
-from filelock import FileLock
 
-from prefect_gitea.errors import AgentError, UsageError
+from prefect_gitea.errors import AgentError
 from prefect_gitea.sandbox.reaper import reaper
 
-DOWNLOADS = platformdirs.user_cache_path("prefect-gitea")
 START_SECONDS = 180
-
-
-def install(*specs: str) -> Path:
-    """Install conda-forge packages, once. Returns the folder that holds their programs."""
-    prefix = DOWNLOADS / "programs" / re.sub(r"[^\w.]+", "-", " ".join(specs)).strip("-")
-    prefix.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{prefix}.lock"):
-        if not (prefix / "installed").exists():
-            asyncio.run(_install(specs, prefix))
-            (prefix / "installed").touch()
-    return prefix / "bin"
-
-
-async def _install(specs: Sequence[str], prefix: Path) -> None:
-    try:
-        import rattler
-    except ImportError:
-        raise UsageError("This needs the `demo` extra: install prefect-gitea[demo].") from None
-    try:
-        machine = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
-        await rattler.install(records, prefix, show_progress=False)
-    except Exception as error:  # rattler's errors share no base class
-        raise UsageError(f"Cannot install {', '.join(specs)} from conda-forge: {error}") from error
 
 
 def free_port() -> int:

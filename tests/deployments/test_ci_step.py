@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from prefect_gitea.deployments.local.programs import install
+from prefect_gitea.conda import install
 from prefect_gitea.result import Result
 from tests.support.model import Silence, call
 from tests.support.sandbox import need_sandbox

@@ -15,9 +15,10 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from prefect_gitea.conda import DOWNLOADS, install
 from prefect_gitea.deployments.compose import configure
 from prefect_gitea.deployments.compose.connect import enrol
-from prefect_gitea.deployments.local.programs import free_port, install, running
+from prefect_gitea.deployments.local.programs import free_port, running
 from prefect_gitea.gitea.client import Gitea
 from tests.support.runs import checkout, git
 from tests.support.sandbox import need_sandbox
@@ -132,7 +133,7 @@ def test_a_worker_that_cannot_sandbox_is_unhealthy(config, tmp_path, monkeypatch
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho setting up uid map: denied >&2; exit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
     refused = health(PATH=str(tmp_path))
-    assert refused.returncode == 1 and "apparmor_restrict_unprivileged_userns=0" in refused.stderr
+    assert refused.returncode == 1 and "uid map: denied" in refused.stderr
     assert health(PATH=str(tmp_path), GITEA_AGENT_SANDBOX="off").returncode == 0
 
 
@@ -142,13 +143,11 @@ def postgres(config):
     given, port = config["postgres"]["environment"], free_port()
     user = {"user": "nobody"} if os.geteuid() == 0 else {}
     client = config["backup"]["environment"] | {"PGHOST": "127.0.0.1", "PGPORT": str(port)}
-    with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as patch:
+    with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if user:
             shutil.chown(folder, "nobody")
-            patch.setattr("prefect_gitea.deployments.local.programs.DOWNLOADS", folder)
-        programs = install("postgresql=17")
-        patch.undo()
+        programs = install("postgresql=17", under=folder if user else DOWNLOADS)
         client["PATH"] = f"{programs}{os.pathsep}{os.environ['PATH']}"
         (folder / "password").write_text(given["POSTGRES_PASSWORD"])
         options = ["-U", given["POSTGRES_USER"], "--pwfile=password", "-A", "scram-sha-256"]

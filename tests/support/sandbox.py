@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from prefect_gitea.deployments.local.programs import install
+from prefect_gitea.conda import install
 
 
 def put_on_path(monkeypatch, program, package):

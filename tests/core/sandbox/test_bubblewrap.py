@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from prefect_gitea.errors import UsageError
-from prefect_gitea.sandbox.bubblewrap import probe
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.shell import open_shell
@@ -203,21 +202,6 @@ def test_the_operator_mounts_a_login_for_setup_alone(sandboxed, root, user, tmp_
     assert not run(f"touch {data}").ok
     with pytest.raises(UsageError, match=r"nowhere.*does not exist"):
         sandboxed(root, mounts="~/nowhere")
-
-
-def test_without_bubblewrap_auto_says_so_once_and_required_refuses(
-    sandboxed, root, tmp_path, monkeypatch
-):
-    assert probe() is None
-    monkeypatch.setenv("PATH", str(tmp_path))
-    said = []
-    run = sandboxed(root, said.append, sandbox=None)
-    assert run("true").ok and run("true").ok
-    assert len(said) == 1 and "Install bubblewrap" in said[0]
-    with pytest.raises(UsageError, match="Install bubblewrap"):
-        sandboxed(root)
-    write(tmp_path / "bwrap", "#!/bin/sh\necho no namespaces >&2; exit 1", 0o755)
-    assert "no namespaces" in probe() and "AppArmor" in probe()
 
 
 def builds(run, setup, check):
