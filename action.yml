@@ -14,6 +14,11 @@ inputs:
   working-directory:
     description: The folder to work in.
     default: .
+  sandbox:
+    description: >-
+      `off` runs the model's commands unconfined, for a throwaway container in which the sandbox
+      cannot start. By default the step fails there.
+    default: ""
 
 outputs:
   success:
@@ -38,4 +43,5 @@ runs:
         ACTION_MODEL: ${{ inputs.model }}
         ACTION_SESSION: ${{ inputs.session }}
         ACTION_DIRECTORY: ${{ inputs.working-directory }}
+        ACTION_SANDBOX: ${{ inputs.sandbox }}
       run: exec python3 -I "$ACTION_FOLDER/deployments/ci_step.py"

@@ -39,11 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             require_known(settings)
 
-        from prefect_gitea.cli.session import open_session
+        from prefect_gitea.cli.session import ask_about_sandbox, open_session
         from prefect_gitea.cli.terminal import Terminal
 
         with ExitStack() as stack:
             frontend = Terminal(settings)
+            settings = ask_about_sandbox(settings, frontend, name)
             stack.enter_context(open_session(settings, frontend, COMMANDS[name]))
             outcome = import_module(f"prefect_gitea.cli.{name}").main(args, settings)
         if not isinstance(outcome, Result):

@@ -66,8 +66,7 @@ def _keep_serving(settings: Settings, admin: Gitea, repo: str, terminal: Fronten
     from prefect_gitea.triggers.install import Place
 
     secret = secrets.token_hex(16)
-    # Only the person at this terminal can ask for a run, so a missing sandbox need not stop it.
-    local = {"webhook_secret": SecretStr(secret), "sandbox": settings.sandbox or "auto"}
+    local = {"webhook_secret": SecretStr(secret)}
     with suppress(KeyboardInterrupt), serving(settings.model_copy(update=local)) as url:
         install(admin, Place(repo, None), settings.label, f"{url}/webhook", secret)
         terminal.say(

@@ -19,6 +19,8 @@ from prefect_gitea.settings import Settings
 
 # Git sets these for a hook. They would aim our git calls at the hook's repository.
 HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+WATCHED_COMMANDS = ("run", "plan", "prompt", "campaign", "demo")
+"""These run the model's commands for the person who started them, and for nobody else."""
 
 
 @contextmanager
@@ -39,6 +41,20 @@ def open_session(settings: Settings, terminal: Terminal, command: Subcommand) ->
         if settings.log_file and not settings.ci:
             logging.getLogger().addHandler(logging.FileHandler(_created(log)))
         yield
+
+
+def ask_about_sandbox(settings: Settings, terminal: Frontend, command: str) -> Settings:
+    """Turn the sandbox off if it cannot start, and the person at the terminal agrees."""
+    may_ask = terminal.interactive and settings.sandbox in (None, "auto")
+    if not (may_ask and command in WATCHED_COMMANDS):
+        return settings
+    from prefect_gitea.sandbox.bubblewrap import probe
+
+    if fix := probe():
+        terminal.say(f"The sandbox cannot start. {fix}")
+        if terminal.confirm("Run the model's commands without it, with your files and network?"):
+            return settings.model_copy(update={"sandbox": "off"})
+    return settings
 
 
 def log_of(settings: Settings) -> Path:

@@ -1,10 +1,11 @@
 """The options that are more than one value, and how each is read from a flag or a file."""
 
 import json
+import re
 import shlex
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 T = TypeVar("T")
 
@@ -26,7 +27,18 @@ def read_pairs(value: Any) -> Any:
     return dict(pair.split("=", 1) for pair in _split(value))
 
 
+def _check_hosts(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        found = re.fullmatch(
+            r"(?:(?:\*\.)?[\w-]+(?:\.[\w-]+)*\.?|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?", name
+        )
+        if not found or not 0 < int(found[1] or 1) < 2**16:
+            raise ValueError("expected HOST or HOST:PORT, such as *.example.com or localhost:5432")
+    return names
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
+Hosts = Annotated[Names, AfterValidator(_check_hosts)]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if type(v) is str else v)]
 Choice = Annotated[T, BeforeValidator(lambda v: v.strip().lower() if type(v) is str else v)]
 _TABLE = ConfigDict(

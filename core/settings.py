@@ -27,6 +27,7 @@ from pydantic import (
 from prefect_gitea.errors import UsageError, explain
 from prefect_gitea.option_types import (
     Choice,
+    Hosts,
     McpServer,
     Names,
     Patterns,
@@ -238,13 +239,20 @@ class Settings(Options):
     cache_megabytes: int = option(200, MODEL, "The size limit of the reply cache.", ge=1)
 
     sandbox: Choice[Literal["auto", "required", "off"]] | None = option(
-        None, SAFETY, "Run commands under bubblewrap (default: auto; required when served)."
+        None, SAFETY, "`off` runs commands unconfined. `auto` asks if the sandbox cannot start."
     )
-    network: bool | None = option(None, SAFETY, "Network for commands (off when served).")
+    network: bool | None = option(
+        None, SAFETY, "Give commands the whole network, or none (default: the allowed hosts)."
+    )
+    allow_host: Hosts = option(
+        (), SAFETY, "One more HOST[:PORT] for commands, `setup` and `web_fetch`."
+    )
     command_megabytes: int | None = option(
-        None, SAFETY, "The memory of one command, with all its processes.", ge=1
+        None, SAFETY, "The memory of one command (default: half of all).", ge=1
     )
-    command_processes: int | None = option(None, SAFETY, "Processes of one command at once.", ge=1)
+    command_processes: int | None = option(
+        None, SAFETY, "Processes of one command at once (default: 2,048).", ge=1
+    )
     command_file_megabytes: int | None = option(
         None, SAFETY, "The largest file that a command may write.", ge=1, le=10**9
     )
@@ -252,7 +260,7 @@ class Settings(Options):
     setup_env: Names = option((), SAFETY, "A variable to pass to `setup` alone.")
     mounts: Names = option((), SAFETY, "A path that every command may read.")
     setup_mounts: Names = option((), SAFETY, "A path that `setup` alone may read.")
-    fetch_hosts: Names = option((), SAFETY, "A private host that `web_fetch` may reach.")
+    fetch_hosts: Names = option((), SAFETY, "One more host for `web_fetch` alone.")
     mcp_server: Annotated[tuple[McpServer, ...], BeforeValidator(read_tables)] = option(
         (), SAFETY, "An MCP server whose tools to use, as JSON with name, and command or url."
     )

@@ -21,6 +21,7 @@ FLAGS = {
     "ACTION_MODEL": "--model",
     "ACTION_SESSION": "--session",
     "ACTION_DIRECTORY": "--directory",
+    "ACTION_SANDBOX": "--sandbox",
 }
 
 
