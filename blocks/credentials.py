@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 from prefect.blocks.abstract import CredentialsBlock
 from pydantic import Field, HttpUrl, SecretStr
 
-from prefect_gitea.blocks.saved import load_saved
+from prefect_gitea.blocks.saved import DEFAULT, DefaultBlock, load_saved
 from prefect_gitea.errors import UsageError
 from prefect_gitea.gitea.connection import base_url
 from prefect_gitea.settings import Settings
@@ -15,6 +15,14 @@ if TYPE_CHECKING:
 
 LOGO = HttpUrl("https://raw.githubusercontent.com/go-gitea/gitea/main/public/assets/img/logo.svg")
 """Only a browser that shows the block loads it. Prefect takes no image but by its web address."""
+OPTIONS = {
+    "url": "gitea_url",
+    "token": "gitea_access_token",
+    "ca_file": "gitea_ca_file",
+    "username": "gitea_username",
+    "password": "gitea_password",
+}
+"""For each field of the block, the name of its option."""
 
 
 class GiteaCredentials(CredentialsBlock):
@@ -45,23 +53,29 @@ class GiteaCredentials(CredentialsBlock):
     password: SecretStr | None = Field(default=None, description="The password of that user.")
 
     @classmethod
-    def resolve(cls, settings: Settings, name: str = "default") -> Self:
+    def resolve(cls, settings: Settings, name: str = DEFAULT) -> Self:
         """The settings, completed from the saved block. Another name means that block alone."""
-        if name != "default":
-            if not (saved := load_saved(cls, name)):
-                raise UsageError(f"There is no Gitea Credentials block named {name}.")
-            return saved
-        fields = {
-            "url": settings.gitea_url and base_url(settings.gitea_url),
-            "token": settings.gitea_access_token,
-            "ca_file": settings.gitea_ca_file and str(settings.gitea_ca_file),
-            "username": settings.gitea_username,
-            "password": settings.gitea_password,
-        }
-        given: dict[str, Any] = {key: value for key, value in fields.items() if value}
+        if name == DEFAULT:
+            return cls.default(settings).resolve()
+        if not (saved := load_saved(cls, name)):
+            raise UsageError(f"There is no Gitea Credentials block named {name}.")
+        return saved
+
+    @classmethod
+    def default(cls, settings: Settings) -> DefaultBlock[Self]:
+        given = {field: v for field, name in OPTIONS.items() if (v := getattr(settings, name))}
+        if settings.gitea_url:
+            given["url"] = base_url(settings.gitea_url)
+        if settings.gitea_ca_file:
+            given["ca_file"] = str(settings.gitea_ca_file.expanduser().absolute())
+        address = frozenset({"url"})
+        return DefaultBlock(cls, settings, OPTIONS, given, address, lambda: cls._completed(given))
+
+    @classmethod
+    def _completed(cls, given: dict[str, Any]) -> Self:
         if "url" in given and "token" in given:
             return cls(**given)
-        saved = load_saved(cls, name)
+        saved = load_saved(cls, DEFAULT)
         if saved and given.get("url") in (None, base_url(saved.url)):
             return saved.model_copy(update=given)
         if saved:

@@ -9,7 +9,7 @@ from prefect.blocks.core import Block
 from pydantic import Field, SecretStr
 
 from prefect_gitea.blocks.credentials import LOGO
-from prefect_gitea.blocks.saved import load_saved
+from prefect_gitea.blocks.saved import DEFAULT, DefaultBlock, load_saved
 from prefect_gitea.errors import UsageError
 from prefect_gitea.llm.presets import (
     AZURE,
@@ -41,6 +41,13 @@ TUNING = {
     "temperature",
 }
 """The options that are fields of the block under the same name."""
+OPTIONS = {name: name for name in ("executor", "base_url", "model", *sorted(TUNING))}
+OPTIONS |= {"api_key": "api_keys", "timeout": "model_timeout"}
+"""For each field of the block, the name of its option."""
+
+
+class NoModelError(UsageError):
+    """Neither the options nor a block name an endpoint."""
 
 
 class LLM(Block):
@@ -91,22 +98,35 @@ class LLM(Block):
     )
 
     @classmethod
-    def resolve(cls, settings: Settings, name: str = "default") -> Self:
+    def resolve(cls, settings: Settings, name: str = DEFAULT) -> Self:
         """The model that the settings describe, or else the saved block. Another name wins."""
-        if name != "default":
-            if not (saved := load_saved(cls, name)):
-                raise UsageError(f"There is no LLM block named {name}.")
-            return saved._checked()
-        given = cls._described_by(settings)
-        named = bool(given._chosen_by(settings) or given.model)
-        if named and not given._lack():
-            return given._checked()
-        saved = load_saved(cls, name)
-        if not saved or (given._chosen_by(settings) and saved.url != given.url):
-            return given._checked()
-        key = given.api_key if saved.url == given.url else _key(settings, saved.url)
+        block = cls.default(settings).resolve() if name == DEFAULT else load_saved(cls, name)
+        if not block:
+            raise UsageError(f"There is no LLM block named {name}.")
+        return block._checked()
+
+    @classmethod
+    def default(cls, settings: Settings) -> DefaultBlock[Self]:
+        described = cls._described_by(settings)
+        given = _present({name: getattr(described, name) for name in described.model_fields_set})
+        if not (settings.executor or described._is_complete(settings)):
+            given.pop("executor", None)  # A vendor's key alone does not choose the endpoint.
+        address = frozenset({"executor", "base_url"})
+        return DefaultBlock(
+            cls, settings, OPTIONS, given, address, lambda: described._completed(settings)
+        )
+
+    def _is_complete(self, settings: Settings) -> bool:
+        return bool(self._chosen_by(settings) or self.model) and not self._lack()
+
+    def _completed(self, settings: Settings) -> Self:
+        """This model, as the settings describe it, with what they lack from the saved block."""
+        saved = None if self._is_complete(settings) else load_saved(type(self), DEFAULT)
+        if not saved or (self._chosen_by(settings) and saved.url != self.url):
+            return self
+        key = self.api_key if saved.url == self.url else _key(settings, saved.url)
         fields = {"model": settings.model, "api_key": key}
-        return saved.model_copy(update=_present(fields | _tuning(settings)))._checked()
+        return saved.model_copy(update=_present(fields | _tuning(settings)))
 
     @classmethod
     def _described_by(cls, settings: Settings) -> Self:
@@ -163,7 +183,7 @@ class LLM(Block):
 
     def _checked(self) -> Self:
         if lack := self._lack():
-            raise UsageError(lack)
+            raise UsageError(lack) if self.url or self.executor else NoModelError(lack)
         if self._preset is not MOCK and not is_address(self.url):
             raise UsageError(
                 "The model's address must look like http://host:port/v1, with no login or query "
@@ -227,6 +247,8 @@ def _key(
 
 def _tuning(settings: Settings) -> dict[str, Any]:
     fields = settings.model_dump(mode="json", include=TUNING)
+    if settings.mock_replies:
+        fields["mock_replies"] = str(settings.mock_replies.expanduser().absolute())
     if "model_timeout" in settings.model_fields_set:
         fields["timeout"] = settings.model_timeout
     return _present(fields)

@@ -14,7 +14,7 @@ from importlib import import_module
 from prefect_gitea.cli.arguments import COMMANDS, check_flags, parse
 from prefect_gitea.errors import AgentError, StoppedError
 from prefect_gitea.result import Result, RunError
-from prefect_gitea.settings import Settings
+from prefect_gitea.settings import Route, Settings, routed
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,6 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         name, args, flags = parse(argv)
         settings = Settings.load(flags)
+        if name == "serve":
+            settings = settings.giving_way(routed(Route.BLOCK))
+        elif name == "setup":  # It is often run again, which must not undo an edit unasked.
+            settings = settings.giving_way(routed(Route.BLOCK) - flags.keys())
         ci = settings.ci
         for warning in check_flags(name, flags, pooled=bool(settings.pool)):
             print(warning, file=sys.stderr)

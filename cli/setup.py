@@ -1,10 +1,9 @@
 """`gitea-agent setup`: save the blocks, and install the label and the webhook."""
 
 import argparse
-from pathlib import Path
 
 from prefect_gitea.blocks.credentials import GiteaCredentials
-from prefect_gitea.blocks.llm import LLM, NO_MODEL
+from prefect_gitea.blocks.llm import LLM, NO_MODEL, NoModelError
 from prefect_gitea.deployments.webhook import (
     checked_url,
     install,
@@ -38,11 +37,13 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
     if credentials:
         with credentials.get_client() as gitea:
             bot = bot_name(gitea, settings.repo)  # A wrong token must not replace a saved one.
-        credentials.save("default", overwrite=True)
+        kept = GiteaCredentials.default(settings).save(credentials)
         print(f"Saved the Gitea Credentials block `default`: {bot} on {credentials.url}.")
+        _tell_kept(kept)
     if llm:
-        llm.save("default", overwrite=True)
+        kept = LLM.default(settings).save(llm)
         print(f"Saved the LLM block `default`: {llm.model_name or llm.executor_name}.")
+        _tell_kept(kept)
     if url or settings.webhook_secret:
         secret = save_webhook_secret(settings)
     if credentials and place:
@@ -60,28 +61,25 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
 
 def _credentials(settings: Settings, needed: bool) -> GiteaCredentials | None:
     try:
-        found = GiteaCredentials.resolve(settings)
+        return GiteaCredentials.resolve(settings)
     except UsageError as error:
         if needed or settings.gitea_url or settings.gitea_access_token:
             raise
         print(f"No Gitea is saved. {error}")
         return None
-    return found.model_copy(update={"ca_file": _absolute(found.ca_file)})
 
 
 def _llm(settings: Settings) -> LLM | None:
     try:
-        found = LLM.resolve(settings)
-    except UsageError as error:
-        if str(error) != NO_MODEL:
-            raise
-        print(NO_MODEL)
+        return LLM.resolve(settings)
+    except NoModelError as error:
+        print(error)
         return None
-    return found.model_copy(update={"mock_replies": _absolute(found.mock_replies)})
 
 
-def _absolute(path: str | None) -> str | None:
-    return path and str(Path(path).expanduser().absolute())
+def _tell_kept(fields: list[str]) -> None:
+    if fields:
+        print(f"It keeps what was edited in Prefect: {', '.join(fields)}. A flag replaces that.")
 
 
 def _tested(gitea: Gitea, place: Place, url: str, secret: str) -> str:

@@ -6,7 +6,7 @@ says which commands take it, and how it reaches served runs.
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -20,6 +20,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     SecretStr,
     ValidationError,
 )
@@ -321,6 +322,8 @@ class Settings(Options):
         platformdirs.user_data_path("prefect-gitea"), OUTPUT, "For clones, cache and logs."
     )
 
+    _gives_way: frozenset[str] = PrivateAttr(frozenset())
+
     @classmethod
     def load(cls, flags: Mapping[str, Any] | None = None) -> Self:
         """A flag beats the environment, which beats the config file."""
@@ -340,7 +343,19 @@ class Settings(Options):
         return Options(**self.model_dump(include=set(Options.model_fields)))
 
     def overlaid(self, options: Options | None) -> Self:
-        return self.model_copy(update=options.model_dump(exclude_unset=True) if options else {})
+        """These settings with one run's own options, which nothing overrules."""
+        given = options.model_dump(exclude_unset=True) if options else {}
+        return self.model_copy(update=given).giving_way(self.gives_way - given.keys())
+
+    @property
+    def gives_way(self) -> frozenset[str]:
+        """The options that an edit of their block overrules, if they are as `setup` saw them."""
+        return self._gives_way
+
+    def giving_way(self, names: Iterable[str]) -> Self:
+        copy = self.model_copy()
+        copy._gives_way = frozenset(names)
+        return copy
 
     def secrets(self) -> list[str]:
         """The credentials that these settings hold, for redaction."""

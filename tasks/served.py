@@ -14,7 +14,7 @@ from prefect_gitea.errors import GiteaError, UsageError
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.remote import describe_repository
 from prefect_gitea.services import Services
-from prefect_gitea.settings import Options, Settings
+from prefect_gitea.settings import Options, Route, Settings, routed
 from prefect_gitea.tasks.comeback import coming_back
 from prefect_gitea.tasks.progress import REQUEST, Progress
 from prefect_gitea.tasks.services import open_services
@@ -85,8 +85,9 @@ def served_settings() -> Settings:
     safe = {"sandbox": settings.sandbox or "required"}
     offline = {"network": False} if settings.network is None and settings.sandbox != "off" else {}
     # These name one piece of work, and would make every request the same one.
-    own = {"session": None, "git_branch": None, "fresh": False}
-    return settings.model_copy(update=safe | offline | own)
+    single = routed(Route.NONE, Route.PARAMETER)
+    own = {name: field.default for name, field in Options.model_fields.items() if name in single}
+    return settings.model_copy(update=safe | offline | own).giving_way(routed(Route.BLOCK))
 
 
 @contextmanager
