@@ -1,13 +1,13 @@
 """The deployments. They stand on a work pool and take its name, as in `solve/POOL`."""
 
 import json
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 import httpx
 from prefect import Flow, get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.actions import WorkPoolCreate, WorkPoolUpdate
+from prefect.client.schemas.actions import DeploymentUpdate, WorkPoolCreate, WorkPoolUpdate
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
 from prefect.types.entrypoint import EntrypointType
@@ -31,7 +31,7 @@ OWN_POOL = "gitea-agent"
 def deploy(settings: Settings, pool: str, command: str | None = None) -> dict[str, UUID]:
     """Create or update the pool and its deployments. Returns their ids, by the flows' names.
 
-    Schedules and default parameters that were added in the UI stay.
+    An update touches only what follows from the code and the options. All else is the user's.
     """
     wanted = schedules.configured(settings.schedule)
     given = settings.model_dump(mode="json", include=routed(Route.DEPLOYMENT), exclude_unset=True)
@@ -39,17 +39,37 @@ def deploy(settings: Settings, pool: str, command: str | None = None) -> dict[st
     with get_client(sync_client=True) as client:
         _make_pool(client, pool, settings)
         for flow in FLOWS:
-            before, own = _existing(client, f"{flow.name}/{pool}"), wanted.get(flow.name, [])
-            deployment: Any = flow.to_deployment(
-                pool,
-                work_pool_name=pool,
-                job_variables=variables,
-                schedules=schedules.merged(own, before),
-                parameters=before.parameters if before else None,
-                entrypoint_type=EntrypointType.MODULE_PATH,
-            )
-            schedules.drop_unconfigured(client, deployment.apply(), own)
+            deployment = _put(client, flow, pool, variables)
+            schedules.apply(client, deployment, wanted.get(flow.name, []))
         return deployed(client, pool)
+
+
+def _put(
+    client: SyncPrefectClient, flow: Flow[..., Any], pool: str, variables: dict[str, Any]
+) -> UUID:
+    new: Any = flow.to_deployment(
+        pool,
+        work_pool_name=pool,
+        job_variables=variables,
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
+    if not (before := _existing(client, f"{flow.name}/{pool}")):
+        return cast(UUID, new.apply())
+    own = dict(before.job_variables)
+    env = {name: value for name, value in (own.pop("env", None) or {}).items() if name != HANDED}
+    if pool == OWN_POOL:  # An earlier `serve` named its own Python there.
+        own.pop("command", None)
+    env |= variables.get("env", {})
+    update = DeploymentUpdate(
+        version=new.version,
+        entrypoint=new.entrypoint,
+        parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
+        job_variables=own | variables | ({"env": env} if env else {}),
+    )
+    if before.work_pool_name != pool:  # The pool was deleted, and has been made again.
+        update.work_pool_name = pool
+    client.update_deployment(before.id, update)
+    return before.id
 
 
 def deployed(client: SyncPrefectClient, pool: str) -> dict[str, UUID]:

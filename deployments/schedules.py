@@ -1,12 +1,13 @@
 """The schedules of a deployment: those of the config file, beside those that were added by hand."""
 
 from collections.abc import Sequence
+from typing import Any
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.actions import DeploymentScheduleCreate, VariableCreate, VariableUpdate
-from prefect.client.schemas.responses import DeploymentResponse
+from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.schedules import CronSchedule
+from prefect.variables import Variable
 from pydantic import ValidationError
 
 from prefect_gitea.campaigning.request import Campaign
@@ -39,35 +40,24 @@ def configured(jobs: Sequence[Recurring]) -> dict[str, list[DeploymentScheduleCr
     return schedules
 
 
-def merged(
-    wanted: Sequence[DeploymentScheduleCreate], deployment: DeploymentResponse | None
-) -> list[DeploymentScheduleCreate]:
-    """The wanted schedules, and the deployment's others. One that was switched off stays off."""
-    existing = deployment.schedules if deployment else []
-    names, off = {each.slug for each in wanted}, {e.slug for e in existing if not e.active}
-    return [each.model_copy(update={"active": each.slug not in off}) for each in wanted] + [
-        DeploymentScheduleCreate(
-            schedule=each.schedule, active=each.active, parameters=each.parameters, slug=each.slug
-        )
-        for each in existing
-        if each.slug not in names
-    ]
-
-
-def drop_unconfigured(
+def apply(
     client: SyncPrefectClient, deployment: UUID, wanted: Sequence[DeploymentScheduleCreate]
 ) -> None:
-    """Delete the schedules that have left the config file. A variable lists those it had."""
-    name, names = f"{TAG}-schedules-{deployment}", [each.slug for each in wanted]
-    stored = client.read_variable_by_name(name)
-    earlier = stored.value["names"] if stored and isinstance(stored.value, dict) else []
-    if earlier == names:
-        return
-    for schedule in client.read_deployment_schedules(deployment):
-        if schedule.slug in earlier and schedule.slug not in names:
-            client.delete_deployment_schedule(deployment, schedule.id)
-    value = {"version": 1, "names": names}
-    if stored:
-        client.update_variable(VariableUpdate(name=name, value=value))
-    else:
-        client.create_variable(VariableCreate(name=name, value=value))
+    """Add, update and delete the config file's schedules. One that was switched off stays off.
+
+    A variable lists those that the file had, since all others are the user's.
+    """
+    variable, names = f"{TAG}-schedules-{deployment}", [each.slug for each in wanted]
+    stored: Any = Variable.get(variable, default={"names": []}, _sync=True)  # type: ignore[call-overload]
+    existing = {each.slug: each.id for each in client.read_deployment_schedules(deployment)}
+    for name in existing.keys() & set(stored["names"]) - set(names):
+        client.delete_deployment_schedule(deployment, existing[name])
+    if stored["names"] != names:
+        Variable.set(variable, {"version": 1, "names": names}, overwrite=True, _sync=True)  # type: ignore[call-arg]
+    for each in wanted:
+        if found := existing.get(each.slug):
+            client.update_deployment_schedule(
+                deployment, found, schedule=each.schedule, parameters=each.parameters
+            )
+        else:
+            client.create_deployment_schedules(deployment, [each])
