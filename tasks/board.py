@@ -40,7 +40,8 @@ class Board:
         if not dashboard:
             return
         try:
-            dashboard.show(page(rollout.campaign.text, standing(rollout, dashboard.may_name)))
+            shown = page(rollout.campaign.text, standing(rollout, dashboard.may_name))
+            dashboard.show(shown, followed=services.served)
         except GiteaError as error:
             self._is_stale = True
             services.say(f"The dashboard is not up to date: {error}")

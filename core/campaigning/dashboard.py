@@ -1,5 +1,6 @@
 """The one issue that shows a campaign."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 from prefect_gitea.campaigning.picking import Repository, Secrecy
@@ -7,6 +8,9 @@ from prefect_gitea.campaigning.request import Campaign
 from prefect_gitea.errors import GiteaError, UsageError
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.markdown import MARK
+
+FOLLOWED = "The campaign's flow run updates this, until it ends or is cancelled."
+NOT_FOLLOWED = "To refresh this, start the campaign again with the same command."
 
 
 class Dashboard:
@@ -32,13 +36,17 @@ class Dashboard:
     def may_name(self, repository: Repository) -> bool:
         return self._home.secrecy == Secrecy.PRIVATE or repository.may_be_shown_in(self._home)
 
-    def show(self, page: str) -> None:
-        """Put the page into the issue, which is found by its marker before it is made."""
-        body = f"{self._marker}\n{page}"
+    def show(self, page: str, followed: bool) -> None:
+        """Put the page into the issue, which is found by its marker before it is made.
+
+        Gitea keeps every edit, so a campaign that keeps looking makes none for the time alone.
+        """
+        content = f"{FOLLOWED if followed else NOT_FOLLOWED}\n\n{page}"
+        body = f"{self._marker}\nAs of {datetime.now(UTC):%Y-%m-%d %H:%M} UTC. {content}"
         issue, self._issue = self._issue or self._find(), None  # After a failure, look again.
         if not issue:
             issue = self._repo.call("issue_create_issue", title=self._title, body=body)
-        elif issue["body"] != body:
+        elif not issue["body"].endswith(content if followed else body):
             issue = self._repo.call("issue_edit_issue", index=issue["number"], body=body)
         self._issue = issue
 

@@ -17,6 +17,7 @@ from prefect_gitea.tasks.claim import AlreadyRunningError
 from prefect_gitea.tasks.crew import apply_condition, queue_run
 from prefect_gitea.tasks.served import open_unattended
 from prefect_gitea.tasks.states import agent_flow
+from prefect_gitea.tasks.ticks import starting_schedule
 
 BUSY_SECONDS = 15
 """The longest time between two looks while runs are under way."""
@@ -83,7 +84,7 @@ def campaign(
             dry_run=dry_run,
             at_once=at_once,
             name=schedule or settings.session,
-            recurring=bool(schedule),
+            recurring=bool(schedule or starting_schedule()),
         )
         shared = {"goal": asked.text, "base": base, "verify": verify}
         own = options and options.model_dump(mode="json", exclude_unset=True)
