@@ -20,6 +20,7 @@ from prefect_gitea.run.plans import (
     ask_permission,
     has_news,
     make_plan,
+    plan_for_lost_tests,
     plan_for_news,
     plan_otherwise,
     plan_what_is_left,
@@ -83,6 +84,12 @@ def work(
                 return ask_back(steps, run, planned)
             if planned is not True:
                 return give_up(run, outcome, planned or None)
+            replans -= 1
+        elif (
+            replans > 0
+            and (lost := outcome.lost_by_run)
+            and steps.run("re-plan", plan_for_lost_tests, run, lost)
+        ):
             replans -= 1
         elif has_news(run):
             words = steps.run("re-plan", plan_for_news, run)

@@ -80,11 +80,13 @@ class Reporter:
     def hand_in(self, run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Result:
         """Deliver the change, or in a dry run only show it."""
         diff = _diff(run)
-        example = _example(run, self.part, diff) if diff and self.part.leads else None
+        example = _example(run, self.part, diff, verdict) if diff and self.part.leads else None
         self.note(verified=verdict.verified if diff else None, example=example)
         if not self.part.dry_run:
             self.tell()  # Once the pull request is there, the run is not started again.
-            return deliver(run, verdict, publish)
+            result = deliver(run, verdict, publish)
+            self.note(verified=result.verified if diff else None)  # A push may have changed it.
+            return result
         self.note(status="previewed" if diff else "done", diff=clip_bytes(diff, DIFF_BYTES))
         said = "Dry run: nothing was pushed." if diff else "Nothing would change."
         return finish(self.services, run.journal, said)
@@ -147,13 +149,15 @@ def _diff(run: Run) -> str:
     return run.workspace.snapshot.diff(change, "--patch") if change else ""
 
 
-def _example(run: Run, part: Part, diff: str) -> Example:
+def _example(run: Run, part: Part, diff: str, verdict: Verdict) -> Example:
     journal, planned = run.journal, run.journal.planned
     plan, commands = planned.plan, None
     if all(isinstance(node, CommandNode) for node in plan.nodes):
         worked = ((node, journal.endings(planned.key(node))[-1].command) for node in plan.nodes)
         nodes = tuple(node.model_copy(update={"command": command}) for node, command in worked)
-        commands = Plan(title=plan.title, verify=plan.verify, nodes=nodes)
+        # In the other repositories it is a given plan's check, which counts without question.
+        check = None if plan.verify in verdict.inconclusive else plan.verify
+        commands = Plan(title=plan.title, verify=check, nodes=nodes)
     return Example(
         repo=part.repo_id,
         summary=clip_tokens(plan.summary or plan.title or "", EXAMPLE_TOKENS // 5),

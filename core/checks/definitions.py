@@ -21,7 +21,7 @@ _FUNCTION = re.compile(r"\s*(?:\w+ )*?(?:fn|void|fun) (\w+)")
 _TEST_MARK = re.compile(r"#\[(?:\w+::)?(?:rs)?test\b|@\w*Test\b")
 _CLASS = re.compile(r"class (\w+)")
 _SKIP = re.compile(
-    r"(?i:\b(?:skip(?:if|unless|test|f|now)?|xfail|importorskip|expectedFailure)\b)"
+    r"(?i:\b(?:skip(?:if|unless|test|f|now)?|xfail|importorskip|expectedFailure)\b(?! *=))"
     r"|\bx(?:it|test|describe)\(|\.(?:todo|only)\(|#\[ignore|@(?:Disabled|Ignore)\b|collect_ignore"
 )
 _STRING = re.compile(r""""[^"]*"|'[^']*'""")

@@ -4,9 +4,10 @@ The command may be `make test` or `npm test`, so each runner is known by its out
 """
 
 import re
+from collections import defaultdict, deque
 from collections.abc import Iterator
 
-from prefect_gitea.checks.results import Case, Results, Status
+from prefect_gitea.checks.results import Case, Results, Status, numbered
 
 LONGEST_LINE = 2000
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -20,6 +21,14 @@ _PASSES = re.compile(
     | ^\ *Tests:?\ .*?\b(\d+)\ passed  # jest and vitest
     | ^\ \ (\d+)\ passing\b  # mocha
     | ^test\ result:\ \w+\.\ (\d+)\ passed  # cargo
+    | ^[\#\u2139]\ pass\ (\d+)$  # node
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+_NO_PASS = re.compile(
+    r"""^(?:=+\ )?(?:\d+\ skipped|no\ tests\ ran)\ in\ [\d.]+\ ?s  # pytest
+    | ^No\ (?:tests|test\ files)\ found | ^\ *Tests:?\ +\d+\ skipped\b  # jest and vitest
+    | ^Ran\ 0\ tests\ in  # unittest
     """,
     re.VERBOSE | re.MULTILINE,
 )
@@ -33,10 +42,11 @@ def read_output(output: str) -> Results:
         case
         for sign, read in _READERS
         if re.search(sign, text, re.MULTILINE)
-        for case in read(text)
+        for case in (read(text) if read in _UNIQUE_NAMES else numbered(read(text)))
     ]
-    passes = sum(int("".join(groups)[:9]) for groups in _PASSES.findall(text))
-    return Results.of(cases, passes + _unittest_passes(text))
+    counts = [int("".join(groups)[:9]) for groups in _PASSES.findall(text)]
+    counted = bool(counts or _NO_PASS.search(text))
+    return Results.of(cases, sum(counts) + _unittest_passes(text), counted)
 
 
 def _sections(heading: str, text: str, end: str) -> Iterator[tuple[re.Match[str], str]]:
@@ -83,8 +93,9 @@ def _unittest_passes(text: str) -> int:
 
 
 def _jest(text: str) -> Iterator[Case]:
+    text = re.sub(r"(?ms)^Summary of all failing tests$.*?^(?=Test Suites: )", "", text)
     for file, block in _sections(r"^ ?(PASS|FAIL) +(.+?)(?: \([\d.]+ m?s.*\))?$", text, "^Test Su"):
-        for test, body in _sections(r"^  ● (.+)$", block, r"^Summary of all"):
+        for test, body in _sections(r"^  ● (.+)$", block, r"\Z"):
             if test[1] == "Test suite failed to run":
                 yield Case(file[2], "failed", body)
             elif file[1] == "FAIL" and test[1] != "Console":
@@ -108,7 +119,10 @@ def _mocha(text: str) -> Iterator[Case]:
             yield Case(re.sub(r" \(\d+ms\)$", "", title), _STATUSES[mark])
     heading = r"^  \d+\) ((?:.*\n {5,}(?=\S)){0,20}?.*):$"
     for match, body in _sections(heading, "\n".join(failures), r"^\S"):
-        yield Case("::".join(part.strip() for part in match[1].split("\n")), "failed", body)
+        frames = re.findall(r"(?m)^ +at (?:.*\()?([^()\s]+?)(?::\d+:\d+)?\)?$", body)
+        ours = [path for path in frames if not re.match(r"node:|(.*/)?node_modules/", path)]
+        name = "::".join(part.strip() for part in match[1].split("\n"))
+        yield Case(_in_file(ours[-1] if ours else "", name), "failed", body)  # the outermost frame
 
 
 def _tap(text: str) -> Iterator[Case]:
@@ -122,14 +136,21 @@ def _tap(text: str) -> Iterator[Case]:
             match[3] == "ok" and "type: 'suite'" in body
         ):
             name = "::".join([*(suites.get(n, "") for n in range(min(depth, 20))), match[4]])
-            yield Case(name, "skipped" if match[5] else _STATUSES[match[3]], body)
+            place = re.search(r"(?m)^ +location: '(.+):\d+:\d+'$", body)
+            status = "skipped" if match[5] else _STATUSES[match[3]]
+            yield Case(
+                _in_file(place[1], name) if place and status == "failed" else name, status, body
+            )
 
 
 def _node_spec(text: str) -> Iterator[Case]:
     suites: list[tuple[str, str]] = []
     heading = r"^( *)([▶✔✖﹣]) (.+?)(?: \([\d.]+ms\))?( # .*)?$"
     listing, _, summary = text.partition("\n✖ failing tests:")
-    details = {match[3]: body for match, body in _sections(heading, summary, "^test at ")}
+    failures: dict[str, deque[tuple[str, str]]] = defaultdict(deque)
+    placed = r"^(?:test at (.+):\d+:\d+\n)?✖ (.+?)(?: \([\d.]+ms\))?$"
+    for match, body in _sections(placed, summary, r"\Z"):
+        failures[match[2]].append((match[1] or "", body))
     for match, body in _sections(heading, listing, "^ℹ"):  # noqa: RUF001
         indent, mark, title, excuse = match.groups()
         if suites[-1:] == [(indent, title)]:
@@ -138,7 +159,17 @@ def _node_spec(text: str) -> Iterator[Case]:
             suites.append((indent, title))
         else:
             name = "::".join([*(suite for _, suite in suites[:20]), title])
-            yield Case(name, "skipped" if excuse else _STATUSES[mark], details.get(title, body))
+            status = "skipped" if excuse else _STATUSES[mark]
+            if status == "failed" and failures[title]:
+                file, body = failures[title].popleft()
+                name = _in_file(file, name)
+            yield Case(name, status, body)
+
+
+def _in_file(file: str, name: str) -> str:
+    """Put a test's file before its name. A file that cannot be loaded is its own test."""
+    file = file.removeprefix("file://")
+    return name if file in ("", name) else f"{file}::{name}"
 
 
 def _go(text: str) -> Iterator[Case]:
@@ -177,3 +208,5 @@ _READERS = (
     (r"^running \d+ tests?$", _cargo),
 )
 """Each reader, after a line that only its runner prints."""
+_UNIQUE_NAMES = (_pytest, _unittest, _go)
+"""Their runners give no two tests one name, and may print a name twice."""

@@ -18,9 +18,8 @@ def read_junit(xml: bytes, paths: Iterable[str]) -> Results:
     except (ElementTree.ParseError, LookupError, ValueError):
         return Results()
     files = _by_dotted_name(paths)
-    return Results.of(
-        _case(element, files) for element in report.iter("testcase") if element.get("name")
-    )
+    cases = (_case(element, files) for element in report.iter("testcase") if element.get("name"))
+    return Results.of(cases, counted=True)
 
 
 def read_go_events(output: str) -> tuple[Results, str]:
@@ -41,7 +40,7 @@ def read_go_events(output: str) -> tuple[Results, str]:
             case None:
                 text.append(line)
     unfinished = ("".join(words) for words in said.values())
-    return Results.of(_without_packages(cases)), "".join([*text, *unfinished])
+    return Results.of(_without_packages(cases), counted=bool(cases)), "".join([*text, *unfinished])
 
 
 def _event(line: str) -> Any:

@@ -4,7 +4,9 @@ A test's name goes from the outside in, as in `file::class::test[case]`, with as
 runner gives. A file or a package that cannot be loaded fails under its own name.
 """
 
-from collections.abc import Iterable
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple, Self
@@ -30,11 +32,14 @@ class Results(BaseModel):
     passed: frozenset[str] = frozenset()
     """Without their `[case]`, which may differ from run to run. Some runners name none."""
     skipped: frozenset[str] = frozenset()
+    """Without their `[case]`, unless another case of the test passed."""
     passes: int = 0
     """How many passed, named or not."""
+    counted: bool = False
+    """The runner told how many passed, so that 0 means none."""
 
     @classmethod
-    def of(cls, cases: Iterable[Case], passes: int = 0) -> Self:
+    def of(cls, cases: Iterable[Case], passes: int = 0, counted: bool = False) -> Self:
         failed: dict[str, str] = {}
         passed, skipped = set[str](), set[str]()
         for name, status, output in cases:
@@ -47,13 +52,23 @@ class Results(BaseModel):
         return cls(
             failed=failed,
             passed=functions,
-            skipped=frozenset(map(without_case, skipped)) - functions,
+            skipped=frozenset(
+                n if without_case(n) in functions else without_case(n) for n in skipped
+            )
+            - functions,
+            counted=counted,
             passes=passes or len(passed),
         )
 
     def __bool__(self) -> bool:
-        """Whether any test ran."""
+        """Whether the runner told of any test or file that passed or failed."""
         return bool(self.failed or self.passes)
+
+    @property
+    def none_ran(self) -> bool:
+        """Whether the runner found no test, skipped all, or could load none."""
+        tests_failed = any("::" in name or " " in name for name in self.failed)  # and not files
+        return (self.counted or bool(self.failed)) and not (self.passes or tests_failed)
 
     def abridged(self) -> Self:
         """These results for storing, in which only the first failures keep their output."""
@@ -62,35 +77,78 @@ class Results(BaseModel):
 
 
 @dataclass(frozen=True)
+class Loss:
+    """The tests that passed before a change, and are skipped or gone after it."""
+
+    tests: tuple[str, ...] = ()
+    fewer: int = 0
+    """By how many the passing tests went down, which is all that some runners tell."""
+
+    def __bool__(self) -> bool:
+        return bool(self.tests or self.fewer)
+
+    def __add__(self, other: "Loss") -> "Loss":
+        return Loss(tuple(dict.fromkeys(self.tests + other.tests)), max(self.fewer, other.fewer))
+
+
+@dataclass(frozen=True)
 class Comparison:
     """The tests after a change, against those before it."""
 
     new_failures: tuple[str, ...] = ()
     old_failures: tuple[str, ...] = ()
-    skipped: tuple[str, ...] = ()
-    """They passed before."""
-    missing: tuple[str, ...] = ()
-    """They passed before, and the runner no longer mentions them."""
-    fewer: int = 0
-    """By how many the passing tests went down."""
+    lost: Loss = Loss()
 
 
 def compare(before: Results, after: Results) -> Comparison:
-    """A test is an old failure if it failed before, or its file could not be loaded."""
-    old = {
-        name
-        for name in after.failed
-        if name in before.failed
-        or (not before.passed & {without_case(name)} and _outer(name) in before.failed)
-    }
-    ran = after.passed | after.skipped | set(map(without_case, after.failed))
+    """Tell new failures from old ones, and find the tests that no longer run."""
+    old = _old_failures(before, after)
+    new = tuple(name for name in after.failed if name not in old)
     return Comparison(
-        new_failures=tuple(name for name in after.failed if name not in old),
+        new_failures=new,
         old_failures=tuple(name for name in after.failed if name in old),
-        skipped=tuple(sorted(before.passed & after.skipped)),
-        missing=tuple(sorted(n for n in before.passed - ran if _outer(n) not in after.failed)),
-        fewer=max(0, before.passes - after.passes),
+        lost=Loss(
+            _no_longer_run(before, after, new), max(0, before.passes - after.passes - len(new))
+        ),
     )
+
+
+def _old_failures(before: Results, after: Results) -> set[str]:
+    """The failing tests that failed before, or whose file could not be loaded."""
+    old, unmatched = set[str](), before.failed.keys() - after.failed.keys()
+    for name in after.failed:
+        unloaded = without_case(name) not in before.passed and _outer(name) in before.failed
+        if name in before.failed or unloaded:
+            old.add(name)
+        elif _inner(name) in unmatched:  # Its file was not known then. That excuses one test.
+            unmatched.remove(_inner(name))
+            old.add(name)
+    return old
+
+
+def _no_longer_run(before: Results, after: Results, broken: Iterable[str]) -> tuple[str, ...]:
+    """The tests that passed, and are now skipped or missing. One that only moved is neither."""
+    skips = Counter(map(without_case, after.skipped)) - Counter(map(without_case, before.skipped))
+    failed = {
+        form for name in broken for form in (without_case(name), _inner(name), own_name(name))
+    }
+    arrived = Counter(map(own_name, after.passed - before.passed))
+    lost = set(before.passed & skips.keys())
+    for name in sorted(before.passed - after.passed - failed - lost):
+        if arrived[own_name(name)] > 0:
+            arrived[own_name(name)] -= 1
+        elif _outer(name) not in after.failed:
+            lost.add(name)
+    return tuple(sorted(lost))
+
+
+def numbered(cases: Iterable[Case]) -> Iterator[Case]:
+    """Number the tests that share a name and an ending, so that one cannot stand for another."""
+    seen = Counter[tuple[str, Status]]()
+    for case in cases:
+        seen[case.name, case.status] += 1
+        count = seen[case.name, case.status]
+        yield case._replace(name=f"{case.name} #{count}") if count > 1 else case
 
 
 def without_case(name: str) -> str:
@@ -100,11 +158,15 @@ def without_case(name: str) -> str:
 
 def own_name(name: str) -> str:
     """The test's name as its source has it."""
-    return without_case(name).rpartition("::")[2]
+    return re.sub(r" #\d+$", "", without_case(name).rpartition("::")[2])
 
 
 def _outer(name: str) -> str:
     return name.partition("::")[0]
+
+
+def _inner(name: str) -> str:
+    return name.partition("::")[2]
 
 
 def _clipped(output: str) -> str:

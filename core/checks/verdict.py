@@ -1,9 +1,10 @@
 """What the checks say of the final tree, and how a pull request puts that."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from prefect_gitea.checks.definitions import SuiteChange
+from prefect_gitea.checks.results import Loss, Results
 from prefect_gitea.markdown import code
 
 NAMED = 20
@@ -22,16 +23,21 @@ class SlowCheck:
 @dataclass(frozen=True)
 class Verdict:
     passed: tuple[str, ...] = ()
-    """The commands that exit 0."""
+    """The commands that exit 0, and count."""
+    inconclusive: tuple[str, ...] = ()
+    """The model's own checks, if their exit status of 0 says nothing of the change."""
+    empty: tuple[str, ...] = ()
+    """The commands whose runner found no test, skipped all, or could load none."""
     still_failing: str | None = None
-    """The project's own test command, if it fails through no fault of the change."""
+    """The project's own test command, if it fails through no fault of this run."""
     old_failures: tuple[str, ...] = ()
+    broken: tuple[str, ...] = ()
+    """What fails by other commits of the branch, and not on its base."""
     flaky: tuple[str, ...] = ()
     """Tests, or whole commands, that both failed and passed on one tree."""
-    lost: tuple[str, ...] = ()
-    """Tests that passed before the change, and are now skipped or gone."""
-    fewer: int = 0
-    """By how many the passing tests went down."""
+    lost: Loss = field(default_factory=Loss)
+    lost_by_run: Loss = field(default_factory=Loss)
+    """The same, but since this run began. The model is asked about these."""
     slow: tuple[SlowCheck, ...] = ()
     unproven: bool = False
     """A command that must pass did not get to its end."""
@@ -39,12 +45,17 @@ class Verdict:
     """Ignored files that the model edited, which the checks saw and the commit lacks."""
     reproduced: bool = False
     """The change's tests fail without the rest of it."""
+    files: tuple[str, ...] = ()
+    """Those that the whole branch changes."""
     tests: SuiteChange = field(default_factory=SuiteChange)
+    results: Mapping[str, Results] = field(default_factory=dict)
+    """What each command that ran to its end said of each test."""
 
     @property
     def verified(self) -> bool:
         """Whether a check passed. The model's own cannot outweigh the project's failing tests."""
-        return bool(self.passed) and not (self.still_failing or self.unproven or self.uncommitted)
+        doubts = (self.still_failing, self.lost, self.unproven, self.uncommitted)
+        return bool(self.passed) and not any(doubts)
 
     def __add__(self, other: "Verdict") -> "Verdict":
         """The verdict of two checks together."""
@@ -53,8 +64,10 @@ class Verdict:
             still_failing=self.still_failing or other.still_failing,
             old_failures=_union(self.old_failures, other.old_failures),
             flaky=_union(self.flaky, other.flaky),
-            lost=_union(self.lost, other.lost),
-            fewer=max(self.fewer, other.fewer),
+            lost=self.lost + other.lost,
+            inconclusive=self.inconclusive + other.inconclusive,
+            empty=self.empty + other.empty,
+            results={**self.results, **other.results},
             slow=self.slow + other.slow,
             unproven=self.unproven or other.unproven,
         )
@@ -63,24 +76,26 @@ class Verdict:
         """One paragraph on the checks. `validated` nodes passed a validation of their own."""
         said = ["Verified:"] if self.verified else []
         said += (f"{code(command)} passes." for command in self.passed)
+        said += (
+            f"{code(command)}, which the model chose, does not count: it exits 0 without the "
+            "change too, or though tests fail."
+            for command in self.inconclusive
+        )
         said += map(_slowness, self.slow)
         if self.reproduced:
             said.append("The new tests fail without the fix, and pass with it.")
-        if self.still_failing:
-            said.append(f"{code(self.still_failing)} failed before this change, and still fails.")
-        if self.old_failures:
-            said.append(f"No test fails newly. The old failures: {listed(self.old_failures)}.")
+        said += self._failures()
         if self.flaky:
             said.append(f"Flaky, and so no proof of anything: {listed(self.flaky)}.")
-        if self.lost:
-            said.append(f"**Passed before, and no longer run:** {listed(self.lost)}.")
-        elif self.fewer:
-            said.append(f"**{self.fewer} fewer test(s) pass than before.**")
+        if self.lost.tests:
+            said.append(f"**Tests that no longer run:** {listed(self.lost.tests)}.")
+        elif self.lost:
+            said.append(f"**{self.lost.fewer} fewer test(s) pass than before.**")
         if self.uncommitted:
             said.append(f"**Edited, but ignored by git:** {listed(self.uncommitted)}.")
         if self.verified:
             return " ".join(said)
-        if self.passed or self.old_failures:
+        if self.passed or self.old_failures or self.broken:
             said.append("So this change is not verified.")
         elif validated:
             own = f"{validated} node(s) passed their own validation"
@@ -88,6 +103,19 @@ class Verdict:
         else:
             said.append("This change is not verified: no check passed on it.")
         return " ".join(said)
+
+    def _failures(self) -> Iterator[str]:
+        if self.broken:
+            yield f"**Fails on this branch, and not on its base:** {listed(self.broken)}."
+        elif self.still_failing:
+            yield f"{code(self.still_failing)} failed before this change, and still fails."
+        if self.empty:
+            yield f"No test ran in {listed(self.empty)}."
+            if self.old_failures:
+                yield f"These could not be loaded: {listed(self.old_failures)}."
+        elif self.old_failures:
+            none_new = "" if self.broken else "No test fails newly. "
+            yield f"{none_new}The old failures: {listed(self.old_failures)}."
 
     def test_changes(self) -> str:
         """A paragraph for each thing that the change does to tests. Adding is no warning."""

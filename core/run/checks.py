@@ -4,14 +4,17 @@ import shlex
 from dataclasses import replace
 
 from prefect_gitea.checks.output import read_output
+from prefect_gitea.checks.results import Results
 from prefect_gitea.checks.verdict import Verdict, listed
 from prefect_gitea.codemap.checks import detect_test_command
 from prefect_gitea.plan.brief import CheckError, Failure
+from prefect_gitea.run.branch import branch_change, net_change
 from prefect_gitea.run.committed import as_committed, ignored_files
 from prefect_gitea.run.context import Run
 from prefect_gitea.run.entries import Checked, Outlasted
-from prefect_gitea.run.regressions import changed_tests, explained, weigh
-from prefect_gitea.run.reproduction import tests_need_the_change
+from prefect_gitea.run.lost_tests import since_the_base, since_the_start
+from prefect_gitea.run.regressions import explained, weigh
+from prefect_gitea.run.reproduction import counted_if_telling, tests_need_the_change
 from prefect_gitea.run.slow_checks import judge_in_part, outlasting
 from prefect_gitea.run.trials import Check, Trial
 from prefect_gitea.safety.policy import SHELL, Tier
@@ -112,30 +115,40 @@ def describe_check(run: Run) -> str:
 
 
 def verify(run: Run) -> Verdict:
-    """Judge the final tree, and see whether its new tests need the change."""
+    """Judge the whole branch. Raises `CheckError` if a required check fails, or a test newly."""
     if required_checks(run) and not run.services.policy.allows_shell:
         run.services.policy.require(SHELL, Tier.DANGEROUS)
     run.services.frontend.step("Verifying")
-    checked = run.journal.last(Checked)
+    checked, own = run.journal.last(Checked), _projects_check(run)
     baseline = _trial(checked) if checked and not checked.outcome.timed_out else None
-    with as_committed(run) as edited:
-        verdict = replace(_judge_by_all(run), tests=changed_tests(run), uncommitted=edited)
-        return replace(verdict, reproduced=tests_need_the_change(run, verdict, baseline))
-
-
-def judge(run: Run) -> Verdict:
-    """Run the checks. Raises a `CheckError` for a required one that fails, or a new failure."""
-    with as_committed(run) as edited:
-        return replace(_judge_by_all(run), uncommitted=edited)
-
-
-def _judge_by_all(run: Run) -> Verdict:
     checks = {command: Check(run, command) for command in required_checks(run)}
+    if own:
+        checks.setdefault(own.command, own)
+    with as_committed(run) as edited:
+        verdict = sum(map(_judge_by, checks.values()), Verdict())
+        verdict = since_the_start(run, verdict, baseline.results if baseline else Results())
+        if (change := branch_change(run)) != net_change(run):
+            verdict = since_the_base(run, verdict, own, change)
+        if (chosen := _models_check(run)) and not (own and chosen == own.command):
+            verdict = counted_if_telling(run, verdict, chosen, change)
+        reproduced = tests_need_the_change(run, verdict, change, baseline)
+        files = tuple(each.path for each in change)
+        return replace(verdict, reproduced=reproduced, uncommitted=edited, files=files)
+
+
+def _projects_check(run: Run) -> Check | None:
+    """The check that a person gave, or else the detected one."""
+    if given := given_check(run):
+        return Check(run, given)
     checked = run.journal.last(Checked)
-    if checked and checked.detected and not given_check(run):
-        own = checked.outcome.command
-        checks.setdefault(own, Check(run, own, detected=True))
-    return sum(map(_judge_by, checks.values()), Verdict())
+    return (
+        Check(run, checked.outcome.command, detected=True) if checked and checked.detected else None
+    )
+
+
+def _models_check(run: Run) -> str | None:
+    first = run.journal.binding_plan
+    return None if first.by_user or given_check(run) else first.plan.verify
 
 
 def _judge_by(check: Check) -> Verdict:

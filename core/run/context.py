@@ -65,6 +65,15 @@ class Run:
         goal = "\n".join([self.opened.goal, *said])
         if conflicts := ", ".join(self.opened.conflicts):
             goal += f"\nResolve the merge conflicts in {conflicts}, keeping both sides' work."
+        if (
+            self.job.repo
+            and not self.job.pull_request
+            and self.opened.commit != self.opened.base_commit
+        ):
+            goal += (
+                f"\nThe branch already has commits beyond origin/{self.opened.base}. "
+                "Your title and summary are the pull request's, so they describe those too."
+            )
         if self.job.hint:
             goal += f"\n\n{self.job.hint}"
         planned = self.journal.last(Planned)

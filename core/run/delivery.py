@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from prefect_gitea.checks.verdict import Verdict
 from prefect_gitea.digest import digest
@@ -16,7 +16,7 @@ from prefect_gitea.plan.graph import AgentNode, EditNode, GiteaNode
 from prefect_gitea.planning.reply import Answer, Blocked, Words
 from prefect_gitea.result import Result, ResultDraft
 from prefect_gitea.run.added_secrets import refuse_added_secrets
-from prefect_gitea.run.checks import given_check, judge
+from prefect_gitea.run.checks import given_check, verify
 from prefect_gitea.run.context import Run
 from prefect_gitea.run.entries import Finished, Rejected
 from prefect_gitea.run.house_style import HouseStyle
@@ -49,14 +49,16 @@ def deliver(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Resul
     if run.job.repo or services.settings.git_push:
         refuse_added_secrets(run, change, diff)
     services.frontend.changed(diff)
-    shown = fenced(clip_tokens(diff, PAGE_TOKENS), "diff")
-    publish(
-        f"## {report.title}\n\n{report.summary()}\n\n{report.evidence()}\n\n### Diff\n\n{shown}"
-    )
+    publish(_page(report, diff))
 
-    def recheck() -> None:
+    def recheck() -> Report:
+        nonlocal report
         workspace.snapshot.accept(workspace.snapshot.changed())
-        judge(run)
+        services.draft.verified = False  # if it raises
+        report = replace(report, verdict=verify(run))
+        services.draft.verified = report.verdict.verified
+        publish(_page(report, diff))
+        return report
 
     mixed = workspace.attempts.foreign.union(*(ended.mixed for ended in journal.all(NodeEnded)))
     theirs = sorted({c.path for c in change if c.path in mixed} | workspace.attempts.entangled)
@@ -77,6 +79,11 @@ def deliver(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Resul
     checked = report.verification() if delivery.changed else ""
     text = f"{report.title}\n{delivery.note} {checked}".strip()
     return finish(services, journal, f"{text}\n\n{words}".strip())
+
+
+def _page(report: Report, diff: str) -> str:
+    shown = fenced(clip_tokens(diff, PAGE_TOKENS), "diff")
+    return f"## {report.title}\n\n{report.summary()}\n\n{report.evidence()}\n\n### Diff\n\n{shown}"
 
 
 def answer(run: Run, reply: Answer) -> Result:

@@ -76,6 +76,12 @@ class Outlasted(Entry):
     """The run's `--timeout` then."""
 
 
+class LossReported(Entry):
+    """The model was told of tests that no longer run, which happens once in a run."""
+
+    kind: Literal["loss_reported"] = "loss_reported"
+
+
 class Replied(Entry):
     kind: Literal["replied"] = "replied"
     label: str

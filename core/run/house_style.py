@@ -28,5 +28,5 @@ class HouseStyle:
         if template.startswith("---\n"):
             template = template.partition("\n---\n")[2]
         log = ("log", f"-{SUBJECTS}", "--no-merges", "--no-show-signature", "--format=%s")
-        subjects = list(map(line, git.run(*log, check=False).splitlines()))
+        subjects = [line(each, 120) for each in git.run(*log, check=False).splitlines()]
         return cls(clip_tokens(template.strip(), TEMPLATE_TOKENS), subjects if subjects[1:] else [])

@@ -61,7 +61,7 @@ class InClone:
         return set()
 
     def deliver(
-        self, report: Report, message: str, mixed: list[str], recheck: Callable[[], None]
+        self, report: Report, message: str, mixed: list[str], recheck: Callable[[], Report]
     ) -> Delivery:
         checkout, opened, number = self._checkout, report.opened, self._job.pull_request
         assert opened.branch and opened.base and opened.commit
@@ -71,6 +71,15 @@ class InClone:
                 number = (find_open(self._gitea, opened.base, opened.branch) or {}).get("number")
             if not number:
                 return Delivery(NOTHING)
+            # People may have pushed since the description was written.
+            publish(
+                self._services,
+                self._gitea,
+                report,
+                number,
+                self._conflict_with(opened.base),
+                changed=False,
+            )
             return Delivery("Nothing changed.", opened.branch, self._address(number))
         branch = self._open_pull(number)["head"]["ref"] if number else opened.branch  # if renamed
         self._intact.unlink()
@@ -78,7 +87,7 @@ class InClone:
             checkout.identity = person(self._services.gitea)
         checkout.commit(paths, message)
         if checkout.catch_up(branch, opened.commit):
-            recheck()
+            report = recheck()
         checkout.push(branch)
         if branch == opened.base:
             return Delivery(f"Pushed to {branch}.", branch, changed=True)

@@ -71,7 +71,7 @@ class InPlace:
         return self._checkout.uncommitted() if self._checkout else set()
 
     def deliver(
-        self, report: Report, message: str, mixed: list[str], recheck: Callable[[], None]
+        self, report: Report, message: str, mixed: list[str], recheck: Callable[[], Report]
     ) -> Delivery:
         checkout, push = self._checkout, self._settings.git_push
         branch = self._settings.git_branch or report.opened.branch

@@ -18,6 +18,7 @@ from prefect_gitea.run.entries import (
     Asked,
     Checked,
     Finished,
+    LossReported,
     Opened,
     Outlasted,
     Planned,
@@ -31,6 +32,7 @@ _Stored = (
     Opened
     | Checked
     | Outlasted
+    | LossReported
     | Told
     | Asked
     | Heard

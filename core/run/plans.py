@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from prefect_gitea.chat.entries import Heard, Told
+from prefect_gitea.checks.results import Loss
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import DeniedError, ModelError, PlanError
 from prefect_gitea.llm.profile import is_small
@@ -14,8 +15,9 @@ from prefect_gitea.planning.planner import NoPlanError, Planner
 from prefect_gitea.planning.reply import Answer, Blocked, Question, Words
 from prefect_gitea.run.checks import baseline_failure, describe_check, given_check, run_baseline
 from prefect_gitea.run.context import Run
-from prefect_gitea.run.entries import Asked, Checked, Planned, Rejected
+from prefect_gitea.run.entries import Asked, Checked, LossReported, Planned, Rejected
 from prefect_gitea.run.house_style import HouseStyle
+from prefect_gitea.run.lost_tests import as_failure
 from prefect_gitea.run.replies import say_in_thread
 from prefect_gitea.workspace.git import Git
 
@@ -67,6 +69,18 @@ def plan_what_is_left(run: Run, failure: Failure) -> bool | Words:
     return True
 
 
+def plan_for_lost_tests(run: Run, lost: Loss) -> bool:
+    """Ask the model, once, to bring back the tests that no longer run. True if it has a plan."""
+    if run.journal.last(LossReported):
+        return False
+    planned = plan_what_is_left(run, as_failure(lost))
+    if not isinstance(planned, bool):
+        run.services.say(planned.text)
+        say_in_thread(run, planned.text, "lost-tests")
+    run.journal.append(LossReported())
+    return planned is True
+
+
 def has_news(run: Run) -> bool:
     """Whether someone who may ask has said what the plan does not take into account."""
     run.listener.news(now=True)
@@ -84,7 +98,7 @@ def plan_on(run: Run) -> Blocked | Question | None:
     reply = _ask(run)
     run.failure = None
     if isinstance(reply, Plan):
-        _follow_with(run, reply, title=reply.title)
+        _follow_with(run, reply)
     elif isinstance(reply, Answer):
         run.services.say(reply.text)
         say_in_thread(run, reply.text, f"answer-{digest(reply.text)}")
@@ -94,12 +108,12 @@ def plan_on(run: Run) -> Blocked | Question | None:
     return None
 
 
-def _follow_with(run: Run, plan: Plan, title: str | None = None) -> None:
+def _follow_with(run: Run, plan: Plan) -> None:
     """Make it the current plan. The check stays, and so do the words that it does not replace."""
     planned = run.journal.planned
     kept = {
         "verify": planned.plan.verify,
-        "title": title or planned.plan.title or plan.title,
+        "title": plan.title or planned.plan.title,
         "summary": plan.summary or planned.plan.summary,
         "answer": plan.answer or planned.plan.answer,
         "replies": (planned.plan.replies or {}) | (plan.replies or {}) or None,

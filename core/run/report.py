@@ -1,27 +1,24 @@
 """The pull request's text and the commit message, from the plan and the recorded results."""
 
 import re
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from prefect_gitea.checks.verdict import Verdict, listed
 from prefect_gitea.llm.messages import Usage
-from prefect_gitea.markdown import LISTED, code, fenced, inert, line
+from prefect_gitea.markdown import LISTED, LONGEST_TEXT, code, fenced, inert, line
 from prefect_gitea.nodes.entries import NodeEnded
 from prefect_gitea.plan.graph import Plan, describe
+from prefect_gitea.run.commit_message import commit_message, without_directives
 from prefect_gitea.run.description import CHECK
 from prefect_gitea.run.entries import Opened
-from prefect_gitea.safety.hidden import visible, without_invisible
+from prefect_gitea.safety.hidden import visible
 from prefect_gitea.workspace.patch import Patch
 
 DRAWN = 40
-COMMIT_BODY = 3000
-_CLOSING = re.compile(r"\b(clos|fix|resolv|reopen)(\w*:?\s+[\w./-]*)[#!](?=\d)", re.IGNORECASE)
+LONGEST_TITLE = 255
+"""Gitea's limit for a pull request."""
 _HEADING = re.compile(r"^#{1,6} +(.+)", re.MULTILINE)
-_NOT_PROSE = re.compile(
-    r"^```.*?^```|^(?:#{1,6} | *[-*] \[[ xX]\])[^\n]*", re.MULTILINE | re.DOTALL
-)
 
 
 @dataclass(frozen=True)
@@ -37,22 +34,23 @@ class Report:
     """The repository's form for a pull request."""
 
     @property
+    def subject(self) -> str:
+        """The model's title, or else the issue's or the goal's."""
+        return line(self.plan.title or "", LONGEST_TEXT) or line(self.opened.title, LONGEST_TEXT)
+
+    @property
     def title(self) -> str:
-        """The title, without any "fixes #3": only the run's own issue is ours to close."""
-        return _CLOSING.sub(r"\1\2", line(self.plan.title or "") or line(self.opened.title))
+        """The pull request's title, with no "fixes #3": only the run's issue is ours to close."""
+        title = without_directives(self.subject)
+        if len(title) <= LONGEST_TITLE:
+            return title
+        return f"{title[: LONGEST_TITLE - 1].rsplit(' ', 1)[0]}…"
 
     def commit_message(self, credit: str | None = None) -> str:
-        """The title, and the summary as plain paragraphs. `credit` is a name and an address."""
-        text = _NOT_PROSE.sub("", without_invisible(self.plan.summary or "")).replace("**", "")
-        paragraphs = [_wrapped(each) for each in re.split(r"\n\s*\n", text) if each.strip()]
-        while len(paragraphs) > 1 and sum(map(len, paragraphs)) > COMMIT_BODY:
-            paragraphs.pop()
-        if not paragraphs and self.change:
-            paths = [change.path for change in self.change]
-            more = f" and {len(paths) - 8} more files" if paths[8:] else ""
-            paragraphs = [_wrapped(f"This changes {', '.join(map(line, paths[:8]))}{more}.")]
-        parts = [self.title, *paragraphs, *([f"Co-authored-by: {credit}"] if credit else [])]
-        return _CLOSING.sub(r"\1\2", "\n\n".join(parts))
+        paths = [line(change.path) for change in self.change[:8]]
+        more = f" and {len(self.change) - 8} more files" if self.change[8:] else ""
+        files = f"This changes {', '.join(paths)}{more}." if paths else ""
+        return commit_message(self.subject, self.plan.summary or files, credit)
 
     def verification(self) -> str:
         return self.verdict.summary(sum(bool(node.validation) for node in self.plan.nodes))
@@ -62,7 +60,7 @@ class Report:
         opened, said = self.opened, inert(self.plan.summary or "", page=True)
         if not said:
             goal = inert(opened.title if opened.issue else opened.goal)
-            paths = listed([change.path for change in self.change])
+            paths = listed(self.verdict.files)
             said = f"{goal}\n\nThis changes {paths}." if paths else goal
         form = inert(visible(self.template), page=True)
         parts = _HEADING.findall(form) or form.split("\n")
@@ -101,13 +99,6 @@ class Report:
         if more := self.plan.nodes[LISTED:]:
             rows.append((f"and {len(more)} more", "", "", "", ""))
         return rows
-
-
-def _wrapped(paragraph: str) -> str:
-    """A paragraph at git's usual width. Each item of a list keeps a line of its own."""
-    items = re.split(r"\n(?= *[-*] )", paragraph[:COMMIT_BODY].strip())
-    wrapper = textwrap.TextWrapper(72, break_long_words=False, break_on_hyphens=False)
-    return "\n".join(wrapper.fill(" ".join(item.split())) for item in items)
 
 
 def _mermaid(plan: Plan) -> str:

@@ -1,19 +1,37 @@
-"""Finding out whether a change's tests fail without the rest of it."""
+"""Finding out whether a change's tests, and the model's own check, fail without the change."""
 
 from dataclasses import replace
 
 from prefect_gitea.checks.definitions import defined_tests, holds_tests
 from prefect_gitea.checks.results import own_name
 from prefect_gitea.checks.verdict import Verdict
+from prefect_gitea.run.branch import code_of
 from prefect_gitea.run.context import Run
-from prefect_gitea.run.regressions import net_change
 from prefect_gitea.run.trials import Check, Trial
+from prefect_gitea.workspace.patch import Patch
 
 
-def tests_need_the_change(run: Run, verdict: Verdict, baseline: Trial | None) -> bool:
+def counted_if_telling(run: Run, verdict: Verdict, command: str, change: Patch) -> Verdict:
+    """Keep the model's check among those that pass only if it fails, twice, without the change.
+
+    The change's tests stay, or a check would fail merely because its file is new.
+    """
+    if command not in verdict.passed:
+        return verdict
+    if change and not verdict.results[command].failed:  # A pipe can hide their exit status.
+        run.services.frontend.step(f"Running {command} without the change")
+        check = Check(run, command, without=code_of(change) or change)
+        if not check.confirmed(check.once()).outcome.ok:  # or it hangs, which the change mends
+            return verdict
+    passed = tuple(each for each in verdict.passed if each != command)
+    return replace(verdict, passed=passed, inconclusive=(command,))
+
+
+def tests_need_the_change(
+    run: Run, verdict: Verdict, change: Patch, baseline: Trial | None
+) -> bool:
     """Whether a test that the change adds or edits fails, twice, on the old code."""
-    change, written = net_change(run), [*verdict.tests.added, *verdict.tests.changed]
-    code = tuple(each for each in change if not holds_tests(each.path))
+    code, written = code_of(change), [*verdict.tests.added, *verdict.tests.changed]
     files = [each.path for each in change if each.after and holds_tests(each.path)]
     if not (code and files and written):
         return False
@@ -23,7 +41,7 @@ def tests_need_the_change(run: Run, verdict: Verdict, baseline: Trial | None) ->
     if not check:
         return False
     check = replace(check, without=code, limit=run.services.settings.timeout / 2)
-    excused = {*failed_before, *verdict.flaky, *verdict.old_failures}
+    excused = {*failed_before, *verdict.flaky, *verdict.old_failures, *verdict.broken}
     trial = check.confirmed(check.once(), known=excused)
     if trial.outcome.ok or trial.outcome.timed_out:
         return False
@@ -38,7 +56,11 @@ def _narrowest(run: Run, verdict: Verdict, files: list[str], whole_too: bool) ->
     Of the commands that ran to their end, one cut down to the changed test files.
     """
     tests = [path for path in files if defined_tests(path, run.code_map.text(path) or "")]
-    finished = [*verdict.passed, verdict.still_failing if verdict.old_failures else None]
+    finished = [
+        *verdict.passed,
+        *verdict.inconclusive,
+        verdict.still_failing if verdict.old_failures else None,
+    ]
     for command in filter(None, finished):
         runner = Check(run, command).runner
         if runner and (part := runner.for_files(list(filter(runner.runs, tests)))):

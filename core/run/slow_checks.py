@@ -7,7 +7,8 @@ from prefect_gitea.checks.definitions import holds_tests
 from prefect_gitea.checks.selection import tests_reaching
 from prefect_gitea.checks.verdict import SlowCheck, Verdict
 from prefect_gitea.plan.brief import CheckError, Failure
-from prefect_gitea.run.regressions import net_change, weigh
+from prefect_gitea.run.branch import net_change
+from prefect_gitea.run.regressions import weigh
 from prefect_gitea.run.trials import Check, Trial
 from prefect_gitea.sandbox.shell import Outcome
 

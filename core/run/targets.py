@@ -36,9 +36,12 @@ class Target(Protocol):
         """The files that hold work of the user's."""
 
     def deliver(
-        self, report: Report, message: str, mixed: list[str], recheck: Callable[[], None]
+        self, report: Report, message: str, mixed: list[str], recheck: Callable[[], Report]
     ) -> Delivery:
-        """Commit the change, unless `mixed` names files of it that also hold the user's work."""
+        """Commit the change, unless `mixed` names files of it that also hold the user's work.
+
+        `recheck` judges the files anew, after someone else's commits have changed them.
+        """
 
 
 def branch_stem(job: Job, title: str, goal: str, base: str) -> str:

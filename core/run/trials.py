@@ -12,6 +12,7 @@ from prefect_gitea.checks.reports import read_go_events, read_junit
 from prefect_gitea.checks.results import Results
 from prefect_gitea.checks.runners import Runner, recognise
 from prefect_gitea.codemap.sources import Sources
+from prefect_gitea.run.branch import undoing
 from prefect_gitea.run.context import Run
 from prefect_gitea.sandbox.shell import TIMED_OUT, Outcome
 from prefect_gitea.workspace.patch import Patch
@@ -33,7 +34,7 @@ class Trial:
     @property
     def failures(self) -> set[str]:
         """The failing tests, or the command itself if it fails and names none."""
-        return set() if self.outcome.ok else set(self.results.failed) or {self.outcome.command}
+        return set(self.results.failed) or (set() if self.outcome.ok else {self.outcome.command})
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,8 @@ class Check:
     def _trial(self, command: str, report: str) -> Trial:
         workspace = self.run.workspace
         with workspace.attempts.open(None, checking=True):
-            with workspace.attempts.writing():
-                for change in sorted(self.without, key=lambda change: bool(change.before)):
-                    workspace.snapshot.undoing(change).apply(workspace.root)
+            for change in sorted(self.without, key=lambda change: bool(change.before)):
+                undoing(self.run, change).apply(workspace.root)
             started = time.monotonic()
             outcome = workspace.test(_within(self.limit, command))
             seconds = time.monotonic() - started

@@ -175,7 +175,8 @@ def test_the_local_prefect_server_wants_its_password(site):
 
 
 def test_an_issue_with_label_assignee_and_mention_makes_one_offline_run(site, repo, client):
-    offline = "test $(grep -c : /proc/net/dev) = 1 && ! env | grep -i gitea_agent_served"
+    offline = "grep -q new note.txt && test $(grep -c : /proc/net/dev) = 1"
+    offline += " && ! env | grep -i gitea_agent_served"
     site.model.respond = rewriting(plan=REWRITE | {"verify": offline})
     issue = open_issue(repo, body=f"@{site.bot} see", labels=["agent"], assignees=[site.bot])
 

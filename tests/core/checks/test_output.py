@@ -28,17 +28,22 @@ JEST = {
     "j/cart.test.js::cart::tax::rate": "no rate",
     "j/broken.test.js": "Cannot find module",
 }
-VITEST = {f"cart.test.mjs::{name}": said for name, said in SCRIPT.items()}
+
+
+def within(file):
+    return {f"{file}::{name}": said for name, said in SCRIPT.items()}
+
+
 EXPECTED = {
     "pytest": (PYTEST, 2, []),
     "pytest-verbose": (PYTEST, 2, ["tests/test_cart.py::test_later"]),
     "unittest": (UNITTEST, 1, []),
     "unittest-verbose": (UNITTEST, 1, ["test_cart.Cart::test_later"]),
     "jest": (JEST, 1, []),
-    "vitest": (VITEST | {"broken.test.mjs": "Failed to load"}, 1, []),
-    "mocha": (SCRIPT, 1, ["later"]),
-    "node-tap": (SCRIPT, 1, ["cart::later"]),
-    "node-spec": (SCRIPT, 1, ["cart::later"]),
+    "vitest": (within("cart.test.mjs") | {"broken.test.mjs": "Failed to load"}, 1, []),
+    "mocha": (within("m/cart.js"), 1, ["later"]),
+    "node-tap": (within("/shop/n/cart.test.js"), 1, ["cart::later"]),
+    "node-spec": (within("cart.test.js"), 1, ["cart::later"]),
     "go": (GO, 0, []),
     "cargo": ({"shop::cart::rounds": "left: 2"}, 2, ["shop::cart::later"]),
 }

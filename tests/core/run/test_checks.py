@@ -1,6 +1,8 @@
 """The checks of a run, with real git and a real pytest, and with no flow around them."""
 
+import json
 import os
+import shutil
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -139,7 +141,52 @@ def test_tests_that_stop_running_do_not_pass_silently(start):
     run = start(SHOP | {"test_other.py": "def test_o(): pass\n"})
     assert "now runs none" in refusal(run, {"tax.py": "import os; os._exit(0)\n"}).what
     skip = "import pytest; pytest.skip(allow_module_level=True)\n"
-    assert "no longer run:** `test_tax.py::test_rate`" in change(run, {"tax.py": skip}).summary()
+    verdict = change(run, {"tax.py": skip})
+    assert not verdict.verified and "no longer run:** `test_tax.py::test_rate`" in verdict.summary()
+
+
+def test_a_skip_is_seen_in_the_source_where_the_runner_only_counts(start):
+    run = start(SHOP, verify=f"{PYTEST} && true")
+    skipped = SHOP["test_tax.py"].replace("def", "import pytest\n@pytest.mark.skip\ndef")
+    verdict = change(
+        run, {"tax.py": "RATE = 2\n", "test_tax.py": f"{skipped}def test_new(): pass\n"}
+    )
+    assert not verdict.verified and verdict.lost_by_run.tests == ("test_tax.py::test_rate",)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "counts"),
+    [
+        ("true", False),
+        ("grep other code | tail", False),
+        ("sh test_code.sh", False),
+        ("grep new code && printf 'TAP version 13\\nnot ok 1 - a b\\n' | tail", False),
+        ("grep new code", True),
+    ],
+)
+def test_the_models_check_counts_only_if_it_fails_without_the_change(start, chosen, counts):
+    run = start({"code": "old"}, planned=chosen)
+    verdict = change(run, {"code": "new", "test_code.sh": "true"})
+    assert verdict.verified == counts != ("does not count" in verdict.summary())
+
+
+def test_where_no_test_can_be_loaded_it_says_that_none_ran(start):
+    said = change(start({"test_a.py": "import missing\n"}), {"note": ""}).summary()
+    assert "No test ran" in said and "`test_a.py`" in said and "newly" not in said
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
+@pytest.mark.parametrize("reporter", ["tap", "spec"])
+def test_tests_that_share_a_title_are_told_apart_by_file(start, reporter):
+    test = "require('node:test')('works', () => require('assert')(require('./on.json').{}))"
+    script = f"node --test --test-reporter={reporter}"
+    files = {f"{name}.test.js": test.format(name) for name in "ab"}
+    files |= {"package.json": json.dumps({"scripts": {"test": script}}), "on.json": '{"b": 1}'}
+    run = start(files)
+    for on in ("{}", '{"a": 1}'):
+        assert "before: `b.test.js::works`" in refusal(run, {"on.json": on}).what
+    hidden = json.dumps({"scripts": {"test": f"{script} || true"}})
+    assert "`b.test.js::works`" in refusal(run, {"package.json": hidden}).what
 
 
 def test_a_slow_suite_is_waited_for_once_and_then_the_nearest_tests_judge(start):

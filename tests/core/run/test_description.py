@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -80,13 +81,44 @@ def test_a_page_keeps_its_layout_and_still_mentions_links_and_closes_nothing():
 
 def test_the_commit_message_is_prose_and_credits_who_asked():
     summary = (
-        f"## Why\n{'The **sign** was wrong. ' * 5}\n\n```\ncode\n```\n- [x] Docs\n\nIt fixes #3."
+        f"## Why\n{'The **sign** was wrong. ' * 5}\n\n```\na  **b\n```\n- [x] Docs\n\nIt fixes #3."
     )
     message = report(title="Mend add", summary=summary).commit_message("Ann <ann@example.com>")
-    subject, why, rest, credit = message.split("\n\n")
+    subject, why, quoted, rest, credit = message.split("\n\n")
     assert (subject, rest, credit) == (
         "Mend add",
         "It fixes 3.",
         "Co-authored-by: Ann <ann@example.com>",
     )
+    assert quoted == "```\na  **b\n```"
     assert why.split() == ["The", "sign", "was", "wrong."] * 5 and len(why.split("\n")[0]) <= 72
+
+
+def test_a_long_title_and_a_long_message_arrive_whole():
+    title = f"{'Round half up ' * 5}PAY-1234"
+    made = report(title=title, summary="\n\n".join(f"{'word ' * 99}end{n}" for n in range(20)))
+    assert made.title == title and made.commit_message().startswith(f"{title}\n\n")
+    assert made.commit_message().count("word") == 99 * 20
+    assert report(title="Mend PAY-1234 " * 30).title.endswith(" PAY-1234…")
+
+
+@pytest.mark.parametrize(
+    ("written", "committed"),
+    [
+        ("It quotes `[skip ci]`.", "It quotes `(skip ci)`."),
+        ("[CI Skip] [no ci] [skip actions] a[skip]", "(CI Skip) (no ci) (skip actions) a[skip]"),
+        ("[skip\u200b **ci**]", "(skip ci)"),
+        ("```\n[actions skip] ***NO_CI***\n```", "```\n(actions skip) NO_CI\n```"),
+        (
+            "Closes: a/b#3, fixes http://g/a/b/issues/4",
+            "Closes: a/b3, fixes <http://g/a/b/issues/4>",
+        ),
+        ("See #3 @1h30m", "See #3 `@1h30m`"),
+        ("Signed-off-by: Ann <a@example.com>", "`Signed-off-by:` Ann <a@example.com>"),
+        ("skip-checks:true", "`skip-checks:`true"),
+    ],
+)
+def test_no_directive_in_the_models_text_reaches_the_commit(written, committed):
+    made = report(title="fixup! Keep [skip ci]", summary=written)
+    assert made.title == "`fixup!` Keep (skip ci)"
+    assert made.commit_message() == f"{made.title}\n\n{committed}"
