@@ -25,7 +25,7 @@ from prefect_gitea.llm.presets import (
 from prefect_gitea.settings import Api, Executor, ModelProfile, ReasoningEffort, Settings
 
 if TYPE_CHECKING:
-    from prefect_gitea.llm.messages import Model, Usage
+    from prefect_gitea.llm.messages import Model
 
 NO_MODEL = (
     "No model is configured. Set OPENAI_BASE_URL and OPENAI_MODEL (and OPENAI_API_KEY if the "
@@ -197,12 +197,6 @@ class LLM(Block):
         """The credentials that this block holds, for redaction."""
         key = self.api_key.get_secret_value().strip() if self.api_key else ""
         return [key] if key else []
-
-    def cost(self, usage: "Usage") -> float | None:
-        """US dollars at list price. None on one's own server, or for an unlisted model."""
-        from prefect_gitea.llm.catalogue import cost
-
-        return cost(self.model_name, self._preset, usage)
 
     def get_client(self, stop: threading.Event | None = None) -> "Model":
         """The model's adapter. Setting `stop` ends a call in flight and prevents further ones."""

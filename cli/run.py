@@ -8,6 +8,7 @@ from prefect_gitea.cli.terminal import plain
 from prefect_gitea.errors import UsageError
 from prefect_gitea.flows.solve import solve
 from prefect_gitea.frontend import Frontend
+from prefect_gitea.llm.messages import Usage
 from prefect_gitea.markdown import line
 from prefect_gitea.result import Result, RunError, total_cost
 from prefect_gitea.safety.screen import Screen
@@ -48,6 +49,7 @@ def overview(taken: Sequence[tuple[str, Result]]) -> str:
     total = results[-1].model_copy(
         update={name: sum(getattr(result, name) for result in results) for name in _COUNTS}
         | {"nodes": [node for result in results for node in result.nodes]}
+        | {"models": list(sum((Usage(models=tuple(r.models)) for r in results), Usage()).models)}
         | {"cost": total_cost(result.cost for result in results if result.model_calls)}
         | {
             "text": "",
@@ -107,6 +109,14 @@ def tokens(result: Result) -> str:
     )
 
 
+def _cost(result: Result) -> str:
+    """The cost, and with several models that of each whose price is known."""
+    parts = [f"${result.cost:.4f}"] if result.cost else []
+    if len(result.models) > 1:
+        parts += [f"{each.model} ${each.cost:.4f}" for each in result.models if each.cost]
+    return ", ".join(parts)
+
+
 def summary(result: Result, interactions: int = 1) -> str:
     statuses: list[str] = [node.status for node in result.nodes]
     completed, failed, skipped = map(statuses.count, ("completed", "failed", "skipped"))
@@ -119,7 +129,7 @@ def summary(result: Result, interactions: int = 1) -> str:
         "Executor": result.executor,
         "Model": result.model,
         "Tokens": tokens(result),
-        "Cost": result.cost and f"${result.cost:.4f}",
+        "Cost": _cost(result),
         "Branch": result.branch,
         "Pull request": result.pull_request_url,
         "Flow run": result.flow_run_url,

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from prefect_gitea.errors import AgentError
+from prefect_gitea.llm.messages import ModelUsage
 
 RunEnd = Literal["delivered", "answered", "unchanged"]
 RepoStatus = Literal[
@@ -76,7 +77,9 @@ class Result(_Frozen):
     executor: str | None = None
     model: str | None = None
     cost: float | None = None
-    """In US dollars, where the model's price is known."""
+    """In US dollars, where each model's price is known."""
+    models: list[ModelUsage] = []
+    """Each model that was called, with its tokens and its cost."""
     verified: bool = False
     """A check passed on the final tree."""
     diff_stat: str = ""

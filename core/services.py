@@ -11,11 +11,10 @@ from prefect_gitea.advice import Advice
 from prefect_gitea.errors import StoppedError, UsageError
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.gitea.client import Gitea
-from prefect_gitea.llm.cache import CachedModel, ReplyCache
-from prefect_gitea.llm.messages import Model, Usage
-from prefect_gitea.llm.meter import Meter, MeteredModel
-from prefect_gitea.llm.narrated import NarratedModel
-from prefect_gitea.llm.screened import ScreenedModel
+from prefect_gitea.llm.cache import ReplyCache
+from prefect_gitea.llm.gateway import Gateway
+from prefect_gitea.llm.messages import Model
+from prefect_gitea.llm.meter import Meter
 from prefect_gitea.result import Result, ResultDraft, RunError
 from prefect_gitea.safety.policy import Policy, Tier
 from prefect_gitea.safety.screen import Screen
@@ -34,12 +33,7 @@ class ModelBlock(Protocol):
     @property
     def executor_name(self) -> str: ...
 
-    @property
-    def model_name(self) -> str: ...
-
     def secrets(self) -> list[str]: ...
-
-    def cost(self, usage: Usage) -> float | None: ...
 
     def get_client(self, stop: threading.Event) -> Model: ...
 
@@ -63,7 +57,7 @@ class Services:
         self.policy = Policy.of(settings, frontend.confirm if frontend.interactive else None)
         self.screen = Screen.of(settings, self.say)
         self.meter = Meter(settings.max_tokens_total)
-        self.cache = ReplyCache(settings.home / "replies", settings.cache_megabytes)
+        self.cache = ReplyCache(settings.home / "replies", settings.cache_megabytes, settings.fresh)
         self.flow_run_id = flow_run_id
         self.flow_run_url = flow_run_url
         self.served = False
@@ -135,19 +129,17 @@ class Services:
         """The flow's model, which may be the user's adapter, or that of the LLM block `name`."""
         with self._lock:
             if name not in self._models and not name and self.extensions.model:
-                self._models[name] = None, self._wrapped(self.extensions.model)
+                self._models[name] = None, self._gateway(self.extensions.model)
             elif name not in self._models:
                 block = self._load_model(name)
                 for secret in block.secrets():
                     self.screen.add_secret(secret)
-                self._models[name] = block, self._wrapped(block.get_client(self.stop))
+                self._models[name] = block, self._gateway(block.get_client(self.stop))
             return self._models[name][1]
 
-    def _wrapped(self, model: Model) -> Model:
-        """The model behind redaction, the token limit and the reply cache."""
-        if not self.settings.no_cache:
-            model = CachedModel(model, self.cache, read=not self.settings.fresh)
-        return ScreenedModel(NarratedModel(MeteredModel(model, self.meter)), self.screen)
+    def _gateway(self, adapter: Model) -> Gateway:
+        cache = None if self.settings.no_cache else self.cache
+        return Gateway(adapter, self.screen, self.meter, cache)
 
     @cached_property
     def has_model(self) -> bool:
@@ -156,14 +148,15 @@ class Services:
         return False
 
     def cost(self) -> float | None:
-        """US dollars so far, if one model has done all the work and its price is known."""
-        blocks = [block for block, _ in self._models.copy().values()]
-        return blocks[0].cost(self.meter.total) if len(blocks) == 1 and blocks[0] else None
+        """US dollars so far, if each model's price is known."""
+        return self.meter.total.cost
 
     def result(self, errors: Sequence[str] = ()) -> Result:
         """The result so far, with the flow's usage, and with no credential in it."""
         usage = self.meter.total
-        block, model = next(reversed(self._models.values()), (None, None))
+        called, loaded = [each.model for each in usage.models], [*self._models.values()]
+        used = [(block, model) for block, model in loaded if model.name in called] or loaded[-1:]
+        executors = dict.fromkeys(block.executor_name for block, _ in used if block)
         result = Result(
             errors=list(map(self.worded, errors)),
             input_tokens=usage.input_tokens,
@@ -173,8 +166,9 @@ class Services:
             cache_write_tokens=usage.cache_write_tokens,
             reasoning_tokens=usage.reasoning_tokens,
             model_calls=usage.calls,
-            executor=block.executor_name if block else None,
-            model=block.model_name if block else model and model.name,
+            executor=", ".join(executors) or None,
+            model=", ".join(called or [model.name for _, model in used]) or None,
+            models=list(usage.models),
             cost=self.cost(),
             flow_run_id=self.flow_run_id,
             flow_run_url=self.flow_run_url,

@@ -155,7 +155,9 @@ class Options(BaseModel):
     git_branch: str | None = option(None, GIT, "The branch to commit on.")
     model: str | None = option(None, LLM_BLOCK, "The model.", "--executor-model", "OPENAI_MODEL")
     planner: str | None = option(None, MODEL.minus("review"), "An LLM block to plan with.")
-    max_tokens_total: int | None = option(None, MODEL, "Stop after this many tokens.", ge=1)
+    max_tokens_total: int | None = option(
+        None, MODEL, "Tokens for a run, over all its resumes (default: 10 million).", ge=1
+    )
     no_cache: bool = option(False, MODEL, "Neither read nor store cached replies.")
     permission_mode: Choice[PermissionMode] | None = option(
         None, SAFETY.plus("action"), "What runs without asking: `default` on a terminal, else `ci`."

@@ -11,7 +11,7 @@ from prefect_gitea.cli.mcp.flows import Flows
 from prefect_gitea.errors import AgentError, ArgumentError, BlockedError
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.llm.messages import ToolCall
-from prefect_gitea.llm.screened import restored_call
+from prefect_gitea.llm.screening import restored_call
 from prefect_gitea.safety.policy import Tier
 from prefect_gitea.services import Services
 from prefect_gitea.tools.action_search import search

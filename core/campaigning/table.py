@@ -104,7 +104,8 @@ def conclude(rollout: Rollout) -> Result:
     errors = [f"{each.repo}: {each.note}" for each in repos if each.status == "failed"]
     bills = [bill for row in rollout.ledger.rows.values() for bill in row.bills.values()]
     usage = sum((bill.usage for bill in bills), Usage())
-    spent = usage.model_dump(exclude={"calls"}) | {"model_calls": usage.calls}
+    spent = dict(usage) | {"models": list(usage.models)}
+    spent["model_calls"] = spent.pop("calls")
     spent["cost"] = total_cost(bill.cost for bill in bills)
     result = services.result(errors).model_copy(update=spent)
     if errors:

@@ -9,12 +9,20 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 
+from prefect_gitea.digest import digest
 from prefect_gitea.errors import ContextError, ModelError
 from prefect_gitea.llm.api import Quirk, Speaker, Tuning, useful_schema
-from prefect_gitea.llm.assembly import Assembly, Piece
-from prefect_gitea.llm.catalogue import context_size, offered_models
-from prefect_gitea.llm.endpoint import Endpoint, ExchangeError, NoConnectionError, NoTokenError
-from prefect_gitea.llm.messages import Message, Reply, Request
+from prefect_gitea.llm.assembly import Assembly, Ending, Piece
+from prefect_gitea.llm.catalogue import context_size, cost, offered_models
+from prefect_gitea.llm.endpoint import Endpoint
+from prefect_gitea.llm.failures import (
+    IN_A_REPLY,
+    ExchangeError,
+    Kind,
+    NoConnectionError,
+    NoTokenError,
+)
+from prefect_gitea.llm.messages import Message, Reply, Request, Usage
 from prefect_gitea.llm.presets import Preset, preset_at
 from prefect_gitea.patience import RETRY_SECONDS, Backoff, Patience
 from prefect_gitea.settings import Api, ModelProfile, ReasoningEffort
@@ -40,21 +48,18 @@ _SIGNS: dict[Quirk, str] = {
     r"|(unsupported|unknown|unrecognized)[\w :]{0,30}\W+tools\W*$",
 }
 """The words by which a refusal shows each quirk, in the order in which they are tried."""
-_OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|prompt is too long|maximum number of tokens", re.I
-)
 _ABOUT_IMAGES = re.compile(r"image|vision|multi.?modal", re.I)
-_UNKNOWN_MODEL = re.compile(
-    r"(invalid|unknown|not a valid|no such) model|model\b.*not (found|exist)", re.I
-)
-_NO_CREDIT = re.compile(r"exceeded your current quota.*platform\.openai|insufficient", re.I)
 _CHECK_KEY = "Check the API key."
-_ADVICE = {
+_ADVICE: dict[Kind | int | None, str] = {
+    "quota": "The account's credit or quota is used up: add to it, or wait until it renews.",
+    "policy": "The model or its vendor refuses this request, so it is not sent again.",
+    "overflow": "Set --context-tokens to the model's real context size.",
     None: "Check that it runs, and OPENAI_BASE_URL.",
     401: _CHECK_KEY,
     403: _CHECK_KEY,
     404: "Check --model and OPENAI_BASE_URL.",
 }
+"""By the failure's kind, or else by its status."""
 
 
 class EndpointModel:
@@ -90,6 +95,8 @@ class EndpointModel:
         self._tuning = Tuning(name, preset, reply_tokens, temperature, reasoning_effort)
         self._speakers: dict[Api, Speaker] = {}
         self._notify = notify
+        self._stale: set[str] = set()
+        """Digests of thinking that the endpoint no longer takes back."""
         self._has_answered = False
         self._lock = threading.Lock()
 
@@ -107,13 +114,14 @@ class EndpointModel:
             raise ModelError(f"A model takes at most {MOST_TOOLS} tools, not {len(request.tools)}.")
         patience = replace(Patience.current(), stop=self._endpoint.stop)
         quirks, backoff = self.quirks, Backoff(RETRIES, FIRST_PAUSE, patience)
+        wasted = Usage()
         while True:
             try:
                 reply = self._ask(request, quirks)
             except ExchangeError as failure:
-                if _OVERFLOW.search(str(failure)):
-                    advice = "Set --context-tokens to the model's real context size."
-                    raise ContextError(f"{self._describe(failure)} {advice}") from None
+                wasted += self._priced(failure.usage) if failure.usage else Usage()
+                if failure.kind == "stale thinking" and self._drop_thinking(request):
+                    continue
                 if quirk := next(self._quirks_behind(failure, request, quirks), None):
                     quirks |= {quirk}
                 else:
@@ -121,7 +129,7 @@ class EndpointModel:
             else:
                 self._has_answered = True
                 self._learn(quirks)
-                return reply
+                return reply.model_copy(update={"usage": wasted + reply.usage})
 
     def _api(self, quirks: Set[Quirk]) -> Api:
         told = "wants responses" in quirks
@@ -135,15 +143,39 @@ class EndpointModel:
                     assembly.add(piece)
             if not assembly.ending:
                 raise ExchangeError("the reply ended before it was complete")
-        except ExchangeError:
+        except ExchangeError as failure:
             # Calls that are already running would run twice if the request were sent again.
-            if not (assembly.calls and request.on_call):
+            if not (assembly.calls and request.on_call) or failure.kind in ("policy", "quota"):
                 raise
-        return assembly.reply()
+        reply = assembly.reply()
+        return reply.model_copy(update={"usage": self._priced(reply.usage, assembly.ending)})
+
+    def _priced(self, usage: Usage, ending: Ending | None = None) -> Usage:
+        """The usage, under the name of the model that answered and with its cost."""
+        name, preset = (ending and ending.model) or self.name, self._tuning.preset
+        name = self.name if name.startswith(self.name) else name  # It only adds a date.
+        if ending and ending.cost is not None and preset.vendor:
+            return usage.of_model(name, ending.cost)
+        return usage.of_model(name, cost(name, preset, usage) or cost(self.name, preset, usage))
+
+    def _drop_thinking(self, request: Request) -> bool:
+        """Send none of this request's thinking again, and say whether there was any.
+
+        Claude binds its thinking to all that came before, which blanking old results changes.
+        """
+        sent = {digest(each.reasoning) for each in request.messages if each.reasoning} - self._stale
+        self._stale |= sent
+        return bool(sent)
+
+    def _without_stale_thinking(self, message: Message) -> Message:
+        stale = self._stale and message.reasoning and digest(message.reasoning) in self._stale
+        return message.model_copy(update={"reasoning": None}) if stale else message
 
     async def _exchange(self, request: Request, quirks: Set[Quirk]) -> AsyncIterator[Piece]:
         if (api := self._api(quirks)) not in self._speakers:
             self._speakers[api] = _speaker(api, self._endpoint, self._tuning)
+        messages = list(map(self._without_stale_thinking, request.messages))
+        request = replace(request, messages=messages)
         async for piece in self._speakers[api].exchange(_as_taken(request, quirks), quirks):
             yield piece
 
@@ -151,12 +183,14 @@ class EndpointModel:
         self, failure: ExchangeError, request: Request, known: Set[Quirk]
     ) -> Iterator[Quirk]:
         """The quirks that may explain a refusal, and that the request can allow for."""
+        if failure.kind not in ("refused", "outage"):
+            return
         detail, chat = str(failure), self._api(known) == "chat"
         images = "no images" not in known and any(message.images for message in request.messages)
         refused = failure.status in (400, 404, 422, 500, 501)
         if images and (failure.status in (413, 415) or (refused and _ABOUT_IMAGES.search(detail))):
             yield "no images"
-        if not refused or _UNKNOWN_MODEL.search(detail):
+        if not refused:
             return
         named = [quirk for quirk, sign in _SIGNS.items() if re.search(sign, detail, re.I)]
         if "wants responses" in named and chat:
@@ -189,33 +223,34 @@ class EndpointModel:
 
     def _back_off(self, failure: ExchangeError, backoff: Backoff, quirks: Set[Quirk]) -> None:
         """Wait for the next try, or raise if there is to be none."""
-        status, described = failure.status, self._describe(failure)
-        if status == 429:
-            passing = not _NO_CREDIT.search(str(failure))
-        elif isinstance(failure, NoTokenError):
-            passing = "no stream" not in quirks  # Without one, a slow reply looks the same.
-        else:
-            passing = status is None or status in (408, 409) or (status >= 500 and status != 501)
+        status, kind, described = failure.status, failure.kind, self._describe(failure)
+        # Without a stream, a slow reply looks like a silent endpoint.
+        slow = isinstance(failure, NoTokenError) and "no stream" in quirks
+        passing = kind == "outage" and not slow
         fault = ModelError(described).as_passing(passing, failure.wait)
         # An address where nothing has ever answered is more likely wrong than away.
         self._has_answered |= not isinstance(failure, NoConnectionError)
         log.info("%s", described)
-        if passing and backoff.wait(fault, patient=self._has_answered):
+        patient = passing and self._has_answered
+        if (passing or kind == "garbled") and backoff.wait(fault, patient):
             return
         tried = f"It was tried {backoff.tries} times." if backoff.tries > 1 else ""
         asked = failure.wait or 0
         pause = f"It asks for a pause of {asked:.0f} s." if asked > RETRY_SECONDS else ""
         offered = ""
-        if status == 404 or _UNKNOWN_MODEL.search(str(failure)):
+        if status == 404 or kind == "unknown model":
             offered = offered_models(self._endpoint, self.name, self._api(quirks))
-        parts = [described, tried, pause, _ADVICE.get(status, ""), offered]
-        raise ModelError(" ".join(filter(None, parts))).caused_by(fault) from None
+        parts = [described, tried, pause, _ADVICE.get(kind) or _ADVICE.get(status), offered]
+        error = ContextError if kind == "overflow" else ModelError
+        raise error(" ".join(filter(None, parts))).caused_by(fault) from None
 
     def _describe(self, failure: ExchangeError) -> str:
         key = self._endpoint.key
         detail = str(failure).replace(key, "***") if key else str(failure)
         detail = " ".join(detail.split())[:400].rstrip(".")
-        what = f"answered {failure.status}" if failure.status else "failed"
+        what = (
+            f"answered {failure.status}" if failure.status not in (None, IN_A_REPLY) else "failed"
+        )
         return f"The model {self.name} at {self._endpoint.url} {what}: {detail}."
 
 

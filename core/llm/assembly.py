@@ -14,6 +14,10 @@ class Ending:
 
     truncated: bool
     usage: Usage | None
+    model: str | None = None
+    """The one that answered, which behind a router or an alias is not the one that was asked."""
+    cost: float | None = None
+    """What the endpoint says that it charged, in US dollars."""
 
 
 Piece = str | ToolCall | Reasoning | Ending

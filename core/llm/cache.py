@@ -6,15 +6,14 @@ import logging
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
 from prefect_gitea.errors import RejectedError
-from prefect_gitea.llm.messages import Model, Reply, Request, Usage
+from prefect_gitea.llm.messages import Reply, Request
 from prefect_gitea.llm.thinking import without_thinking
-from prefect_gitea.llm.wrapper import ModelWrapper
 
 log = logging.getLogger(__name__)
 
@@ -26,14 +25,28 @@ class ReplyCache:
     """The cache's folder.
 
     A file that is missing, torn or unreadable is a miss. The least recently used go first.
+    If it is `fresh`, every request is a miss.
     """
 
-    def __init__(self, folder: Path, megabytes: float) -> None:
+    def __init__(self, folder: Path, megabytes: float, fresh: bool = False) -> None:
+        self._fresh = fresh
         self._folder = folder / f"v{VERSION}"
         self._limit = megabytes * 1_000_000
         self._headroom = 0.0
         self._served: list[str] = []
         self._lock = threading.Lock()
+
+    def answer(self, identity: str, request: Request, ask: Callable[[Request], Reply]) -> Reply:
+        """The cached reply, or else a new one. `identity` names the endpoint, model and options."""
+        messages = [message.model_dump() for message in request.messages]
+        asked = json.dumps([identity, messages, list(request.tools), request.schema])
+        key = hashlib.sha256(asked.encode()).hexdigest()
+        if not self._fresh and (reply := self.get(key)):
+            saved = reply.usage.saved()
+            return request.announce(without_thinking(reply).model_copy(update={"usage": saved}))
+        reply = ask(request)
+        broken = reply.truncated or any(call.fault for call in reply.tool_calls)
+        return reply if broken or not (reply.text or reply.tool_calls) else self.put(key, reply)
 
     def get(self, key: str) -> Reply | None:
         with suppress(OSError, ValueError):
@@ -105,27 +118,3 @@ class ReplyCache:
             total += size
             if total > self._limit * 0.9:
                 path.unlink(missing_ok=True)
-
-
-class CachedModel(ModelWrapper):
-    """Caches a model that has an `identity`: its endpoint, name and options as one string."""
-
-    def __init__(self, model: Model, cache: ReplyCache, read: bool = True) -> None:
-        super().__init__(model)
-        self._cache = cache
-        self._read = read
-
-    def complete(self, request: Request) -> Reply:
-        if not (identity := getattr(self._model, "identity", None)):
-            return self._model.complete(request)
-        messages = [message.model_dump() for message in request.messages]
-        asked = json.dumps([identity, messages, list(request.tools), request.schema])
-        key = hashlib.sha256(asked.encode()).hexdigest()
-        if self._read and (reply := self._cache.get(key)):
-            saved = Usage(cached_tokens=reply.usage.spent)
-            return request.announce(without_thinking(reply).model_copy(update={"usage": saved}))
-        reply = self._model.complete(request)
-        broken = reply.truncated or any(call.fault for call in reply.tool_calls)
-        return (
-            reply if broken or not (reply.text or reply.tool_calls) else self._cache.put(key, reply)
-        )

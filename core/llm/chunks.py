@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from prefect_gitea.errors import explain
 from prefect_gitea.llm.assembly import Ending, Piece
 from prefect_gitea.llm.calls import json_or_none, new_id, tool_call
-from prefect_gitea.llm.endpoint import ExchangeError, checked
+from prefect_gitea.llm.failures import IN_A_REPLY, ExchangeError, checked, is_cut_off
 from prefect_gitea.llm.messages import Reasoning, ToolCall, Usage
 
 Count = Annotated[int, BeforeValidator(lambda count: count or 0), Field(ge=0)]
@@ -63,6 +63,7 @@ class _Counts(BaseModel):
     prompt_cache_hit_tokens: Count = 0
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
+    cost: Any = None
 
     def usage(self) -> Usage | None:
         read = self.prompt_tokens_details or _Details()
@@ -83,6 +84,7 @@ class _Counts(BaseModel):
 class _Event(BaseModel):
     choices: list[_Choice] | None = None
     usage: _Counts | None = None
+    model: str | None = None
 
 
 @dataclass
@@ -109,6 +111,8 @@ class Decoder:
     def __init__(self, source: str) -> None:
         self._source = source
         self._finish: str | None = None
+        self._refusal = ""
+        self._model: str | None = None
         self._counts = _Counts()
         self._drafts: list[_Draft] = []
         self._given = 0
@@ -120,18 +124,21 @@ class Decoder:
         try:
             event = _Event.model_validate(checked(data, "a chat completion"))
         except ValidationError as error:
-            raise ExchangeError(f"this is not a chat completion ({explain(error)})", 200) from None
+            detail = f"this is not a chat completion ({explain(error)})"
+            raise ExchangeError(detail, IN_A_REPLY) from None
+        self._model = event.model or self._model
         self._counts = event.usage or self._counts
         for choice in (event.choices or [])[:1]:
             self._finish = choice.finish_reason or self._finish
             if choice.message and not choice.delta:
                 self._finish = self._finish or "stop"
             said = choice.delta or choice.message or _Said()
+            self._refusal += said.refusal or ""
             self._add_reasoning(said)
             for part in said.tool_calls or []:
                 self._add_call(part, streamed=choice.delta is not None)
             if any(value for _, value in said):
-                yield said.content or said.refusal or ""
+                yield said.content
         while self._given < len(self._drafts) and self._drafts[self._given].whole:
             yield from self._reasoning()
             yield self._drafts[self._given].call()
@@ -140,11 +147,12 @@ class Decoder:
     def end(self) -> Iterator[Piece]:
         """The last pieces. A stream that closed without a finish reason has none."""
         if self._finish:
-            cut = self._finish in ("length", "content_filter")
+            usage, cost = self._counts.usage(), self._counts.cost
+            cut = is_cut_off(self._finish, self._refusal, usage)
             yield from self._reasoning()
             for draft in self._drafts[self._given :]:
                 yield draft.call(cut and draft is self._drafts[-1])
-            yield Ending(cut, self._counts.usage())
+            yield Ending(cut, usage, self._model, cost if type(cost) in (int, float) else None)
 
     def _add_reasoning(self, said: _Said) -> None:
         for name in ("reasoning_content", "reasoning"):

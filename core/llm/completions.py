@@ -11,7 +11,7 @@ from typing import Any
 import openai
 
 from prefect_gitea.llm.api import Quirk, Tuning, content_of, useful_schema
-from prefect_gitea.llm.assembly import Piece
+from prefect_gitea.llm.assembly import Ending, Piece
 from prefect_gitea.llm.calls import json_or_none
 from prefect_gitea.llm.chunks import Decoder
 from prefect_gitea.llm.endpoint import Endpoint
@@ -26,6 +26,8 @@ class Completions:
         self._endpoint = endpoint
         self._tuning = tuning
         self._source = f"chat {tuning.name}"
+        routed = tuning.preset is OPENROUTER and tuning.name.startswith(("openrouter/", "@"))
+        self._may_be_claude = routed or _is_claude(tuning.name)
 
     @cached_property
     def _client(self) -> openai.AsyncOpenAI:
@@ -57,6 +59,7 @@ class Completions:
                 for piece in decoder.add(json_or_none(stream.response.text)):
                     yield piece
         for piece in decoder.end():
+            self._may_be_claude |= isinstance(piece, Ending) and _is_claude(piece.model or "")
             yield piece
 
     def _body(self, request: Request, quirks: Set[Quirk]) -> dict[str, Any]:
@@ -77,8 +80,7 @@ class Completions:
             if "no stream_options" not in quirks:
                 body["stream_options"] = {"include_usage": True}
         # Other vendors cache a prompt unasked.
-        claude = tuning.preset is OPENROUTER and tuning.name.startswith("anthropic/")
-        if claude and request.tools and "no cache_control" not in quirks:
+        if self._may_be_claude and request.tools and "no cache_control" not in quirks:
             body["cache_control"] = {"type": "ephemeral"}
         return {name: value for name, value in body.items() if value is not None}
 
@@ -108,6 +110,10 @@ class Completions:
             if message.reasoning and message.reasoning.source == self._source:
                 encoded |= message.reasoning.data
         return encoded
+
+
+def _is_claude(name: str) -> bool:
+    return "claude" in name.lower() or "anthropic/" in name.lower()
 
 
 def _without_type_lists(schema: Any) -> Any:

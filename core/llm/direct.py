@@ -18,7 +18,8 @@ from prefect_gitea.llm.api import Quirk, Tuning, useful_schema
 from prefect_gitea.llm.assembly import Ending, Piece
 from prefect_gitea.llm.calls import json_or_none
 from prefect_gitea.llm.conversion import PARAGRAPH, calls_of, history, reasoning_of, usage_of
-from prefect_gitea.llm.endpoint import Endpoint, causes, checked
+from prefect_gitea.llm.endpoint import Endpoint, causes
+from prefect_gitea.llm.failures import checked, is_cut_off
 from prefect_gitea.llm.messages import Request
 
 
@@ -68,7 +69,8 @@ class Direct:
             replay = httpx2.MockTransport(lambda _: httpx2.Response(200, json=whole.body))
             model = self._model(self._endpoint.client(transport=replay), quirks)
             response = await model_request(model, messages, **options)
-            response.finish_reason = response.finish_reason or "stop"
+            if "finish_reason" not in (response.provider_details or {}):
+                response.finish_reason = response.finish_reason or "stop"
         for piece in reader.end(response):
             yield piece
 
@@ -79,10 +81,16 @@ class Direct:
         if self._api == "messages":
             from anthropic import AsyncAnthropic
             from pydantic_ai.models.anthropic import AnthropicModel
+            from pydantic_ai.profiles.anthropic import AnthropicModelProfile
             from pydantic_ai.providers.anthropic import AnthropicProvider
 
             anthropic = AsyncAnthropic(base_url=url.removesuffix("/v1"), max_retries=0, **client)
-            return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=anthropic))
+            return AnthropicModel(
+                name,
+                provider=AnthropicProvider(anthropic_client=anthropic),
+                # The adapter drops stale thinking, under any name and API, and with no warning.
+                profile=AnthropicModelProfile(anthropic_binds_thinking_blocks=False),
+            )
 
         from openai import AsyncOpenAI
         from pydantic_ai.models.openai import OpenAIResponsesModel
@@ -167,15 +175,18 @@ class _Reader:
 
     def end(self, response: ai.ModelResponse) -> Iterator[Piece]:
         """The last pieces. A stream that closed without a finish reason has none."""
-        if response.finish_reason in (None, "error"):
+        details, usage = response.provider_details or {}, usage_of(response)
+        known = response.finish_reason in ("stop", "tool_call", "length")
+        reason = response.finish_reason if known else details.get("finish_reason")
+        if not (reason := reason or response.finish_reason):
             return
+        cut = is_cut_off(reason, details.get("refusal", ""), usage)
         if not self._has_text:
             texts = (part.content for part in response.parts if isinstance(part, ai.TextPart))
             yield from map(self._paragraph, texts)
-        cut = response.finish_reason in ("length", "content_filter")
         yield reasoning_of(response, self._source)
         yield from calls_of(response, cut)[self._given :]
-        yield Ending(cut, usage_of(response))
+        yield Ending(cut, usage, response.model_name)
 
     def _paragraph(self, text: str) -> str:
         separator, self._has_text = PARAGRAPH if self._has_text else "", True

@@ -1,4 +1,4 @@
-"""A model's endpoint: how it is reached, how long it may be silent, and how it fails."""
+"""A model's endpoint: how it is reached, and how long it may be silent."""
 
 import asyncio
 import queue
@@ -16,26 +16,10 @@ import httpx2
 
 from prefect_gitea.errors import StoppedError
 from prefect_gitea.llm.calls import json_or_none
+from prefect_gitea.llm.failures import ExchangeError, NoConnectionError, NoTokenError, reported
 
 T = TypeVar("T")
 _END = object()
-
-
-class ExchangeError(Exception):
-    """One failed exchange. Without a status, the connection was at fault."""
-
-    def __init__(self, detail: str, status: int | None = None, wait: float | None = None) -> None:
-        super().__init__(detail)
-        self.status = status
-        self.wait = wait
-
-
-class NoConnectionError(ExchangeError):
-    """Nothing took the connection."""
-
-
-class NoTokenError(ExchangeError):
-    """No token came in time."""
 
 
 @cache
@@ -132,44 +116,18 @@ def _failure_behind(error: Exception) -> ExchangeError:
         if isinstance(cause, ExchangeError):
             return cause
         if isinstance(response, httpx2.Response) and not response.is_success:
-            detail = _message(json_or_none(response.text)) or response.reason_phrase
             wait = _seconds(response.headers.get("retry-after", ""))
-            return ExchangeError(detail, response.status_code, wait)
+            body = json_or_none(response.text)
+            return reported(body, response.status_code, wait, response.reason_phrase)
         if isinstance(cause, httpx2.RequestError):
             unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
             kind = NoConnectionError if unsent else ExchangeError
             return kind(f"the connection failed ({str(cause) or type(cause).__name__})")
     if body := getattr(error, "body", None):
-        return _reported(body, getattr(error, "status_code", None))
+        return reported(body)
+    if code := getattr(error, "provider_error_code", None):  # pydantic-ai keeps no body of these.
+        return reported({"code": code, "message": str(error).removeprefix(f"{code}: ")})
     return ExchangeError(f"its reply could not be read ({type(error).__name__}: {error})")
-
-
-def checked(event: Any, expected: str) -> Any:
-    """The event, if it is an object. OpenRouter reports errors inside a 200, Gemini in an array."""
-    match event:
-        case {"error": error} | [{"error": error}, *_] if error:
-            raise _reported(error)
-        case {"choices": [{"error": error}, *_]} if error:
-            raise _reported(error)
-        case dict():
-            return event
-    raise ExchangeError(f"this is not {expected}; does the address lack /v1?", 200)
-
-
-def _reported(error: Any, status: int | None = None) -> ExchangeError:
-    code = error.get("code") if isinstance(error, dict) else None
-    return ExchangeError(
-        _message(error) or "an unnamed error", code if type(code) is int else status or 502
-    )
-
-
-def _message(error: Any) -> str:
-    match error:
-        case {"message": str(message), "metadata": {"raw": str(raw)}}:
-            return f"{message}: {_message(json_or_none(raw)) or raw}"
-        case [inner, *_] | {"error": inner} | {"message": inner} | {"detail": inner}:
-            return _message(inner)
-    return str(error or "")
 
 
 def _seconds(retry_after: str) -> float | None:

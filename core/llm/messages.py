@@ -7,6 +7,28 @@ from typing import Any, Literal, Protocol
 from pydantic import BaseModel, ConfigDict, Field
 
 
+class ModelUsage(BaseModel):
+    """One model's part of a usage."""
+
+    model_config = ConfigDict(frozen=True)
+
+    model: str
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    """In US dollars, where the price is known."""
+
+    def __add__(self, other: "ModelUsage") -> "ModelUsage":
+        return ModelUsage(
+            model=self.model,
+            calls=self.calls + other.calls,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
+
 class Usage(BaseModel):
     """Tokens paid for, and tokens that the reply cache saved."""
 
@@ -22,9 +44,31 @@ class Usage(BaseModel):
     """The part of the input that the provider's prompt cache took in."""
     reasoning_tokens: int = 0
     """The part of the output that was thinking."""
+    models: tuple[ModelUsage, ...] = ()
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: count + getattr(other, name) for name, count in self})
+        models = {each.model: each for each in self.models}
+        for each in other.models:
+            models[each.model] = models[each.model] + each if each.model in models else each
+        counts = {name: count + getattr(other, name) for name, count in self if name != "models"}
+        return Usage(**counts, models=tuple(models.values()))
+
+    def of_model(self, model: str, cost: float | None = None) -> "Usage":
+        """The same usage, as all that of one model."""
+        counts = self.model_dump(include={"calls", "input_tokens", "output_tokens"})
+        return self.model_copy(update={"models": (ModelUsage(model=model, cost=cost, **counts),)})
+
+    def saved(self) -> "Usage":
+        """The usage of getting the same reply from the cache."""
+        free = (ModelUsage(model=each.model, cost=each.cost and 0.0) for each in self.models)
+        return Usage(cached_tokens=self.spent, models=tuple(free))
+
+    @property
+    def cost(self) -> float | None:
+        """US dollars, if the price of every token is known."""
+        priced = [each for each in self.models if each.cost is not None]
+        tokens = sum(each.input_tokens + each.output_tokens for each in priced)
+        return sum(each.cost or 0 for each in priced) if priced and tokens == self.spent else None
 
     @property
     def spent(self) -> int:

@@ -4,8 +4,9 @@ import threading
 from typing import Protocol
 
 from prefect_gitea.errors import BudgetError
-from prefect_gitea.llm.messages import Model, Reply, Request, Usage
-from prefect_gitea.llm.wrapper import ModelWrapper
+from prefect_gitea.llm.messages import Usage
+
+DEFAULT_LIMIT = 10_000_000
 
 
 class SharedBudget(Protocol):
@@ -18,7 +19,7 @@ class SharedBudget(Protocol):
 
 class Meter:
     def __init__(self, limit: int | None = None, already: Usage | None = None) -> None:
-        self.limit = limit
+        self.limit: int | None = limit or DEFAULT_LIMIT
         self.total = already or Usage()
         self.shared: SharedBudget | None = None
         self._lock = threading.Lock()
@@ -34,19 +35,14 @@ class Meter:
                 "Raise --max-tokens-total to go on."
             )
 
+    def admit(self) -> None:
+        """Raise unless another call may be made."""
+        self.check()
+        if self.shared:
+            self.shared.admit()
 
-class MeteredModel(ModelWrapper):
-    def __init__(self, model: Model, meter: Meter) -> None:
-        super().__init__(model)
-        self.identity = getattr(model, "identity", None)
-        self._meter = meter
-
-    def complete(self, request: Request) -> Reply:
-        self._meter.check()
-        if shared := self._meter.shared:
-            shared.admit()
-        reply = self._model.complete(request)
-        self._meter.add(reply.usage)
-        if shared:
-            shared.spend(reply.usage.spent)
-        return reply
+    def spend(self, usage: Usage) -> None:
+        """Count a call that was just made."""
+        self.add(usage)
+        if self.shared:
+            self.shared.spend(usage.spent)

@@ -45,6 +45,10 @@ def cost_page(result: Result) -> str:
         "… for thinking": result.reasoning_tokens and f"{result.reasoning_tokens:,}",
         "Tokens that the reply cache saved": result.cached_tokens and f"{result.cached_tokens:,}",
     }
+    for each in result.models if len(result.models) > 1 else ():
+        price = "" if each.cost is None else f", ${each.cost:.4f}"
+        spent = f"{each.input_tokens + each.output_tokens:,} tokens{price}"
+        rows[code(each.model).replace("|", r"\|")] = spent
     table = (f"| {name} | {value} |" for name, value in rows.items() if value)
     return "\n".join(["| The whole run | So far |", "|---|---|", *table])
 

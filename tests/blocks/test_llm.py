@@ -4,14 +4,20 @@ import pytest
 
 from prefect_gitea import LLM, GiteaCredentials, GiteaRepository, Message, Request, Usage
 from prefect_gitea.errors import ModelError, UsageError
-from prefect_gitea.llm.cache import CachedModel, ReplyCache
-from prefect_gitea.llm.meter import Meter, MeteredModel
-from prefect_gitea.llm.presets import ANTHROPIC, GEMINI, OLLAMA, OPENAI, OPENROUTER
+from prefect_gitea.llm.catalogue import cost
+from prefect_gitea.llm.presets import (
+    ANTHROPIC,
+    COMPATIBLE,
+    GEMINI,
+    OLLAMA,
+    OPENAI,
+    OPENROUTER,
+    PRESETS,
+)
 from prefect_gitea.llm.profile import is_small
-from prefect_gitea.llm.screened import ScreenedModel
 from prefect_gitea.run.journal import Journal
-from prefect_gitea.safety.screen import Screen
 from prefect_gitea.settings import Settings
+from tests.support.gateway import gateway
 
 OWN = "http://127.0.0.1:8000/v1"
 KEYS = {f"{name}_API_KEY": name for name in ("OPENAI", "GEMINI", "ANTHROPIC", "OPENROUTER")}
@@ -130,11 +136,10 @@ def test_a_vendors_own_address_gets_its_best_api(flags, url, api, monkeypatch):
     assert (block.url, block.get_client().api) == (url, api)
 
 
-def test_a_model_is_small_only_by_declaration_and_behind_every_wrapper(model, tmp_path):
+def test_a_model_is_small_only_by_declaration_and_also_as_a_flow_gets_it(model):
     def small(**flags):
-        client = CachedModel(resolved(**flags).get_client(), ReplyCache(tmp_path, 1))
-        screened = ScreenedModel(MeteredModel(client, Meter()), Screen.of(Settings.load()))
-        return is_small(Journal([], print).recording(screened, "plan"))
+        used = gateway(resolved(**flags).get_client())
+        return is_small(Journal([], print).recording(used, "plan"))
 
     assert (small(context_tokens=2048), small(model_profile="small")) == (False, True)
 
@@ -148,15 +153,15 @@ def test_cached_tokens_have_their_own_price_and_ones_own_server_has_none():
         calls=100,
     )
     name = "claude-haiku-4-5"
-    assert LLM(executor="anthropic", model=name).cost(usage) == pytest.approx(1 + 0.1 + 1.25 + 5)
-    assert LLM(base_url=OWN, model=name).cost(usage) is None
-    assert LLM(executor="anthropic", model="unlisted").cost(usage) is None
+    assert cost(name, ANTHROPIC, usage) == pytest.approx(1 + 0.1 + 1.25 + 5)
+    assert cost(name, COMPATIBLE, usage) is None
+    assert cost("unlisted", ANTHROPIC, usage) is None
 
 
 @pytest.mark.parametrize("executor", ["openai", "anthropic", "gemini", "deepseek", "azure"])
 def test_each_default_model_is_in_the_price_list(executor):
-    block = LLM(executor=executor)
-    assert block.cost(Usage(input_tokens=1000, calls=1)) > 0
+    preset = PRESETS[executor]
+    assert cost(preset.model, preset, Usage(input_tokens=1000, calls=1)) > 0
 
 
 @pytest.mark.parametrize("block", [LLM, GiteaCredentials, GiteaRepository])

@@ -40,7 +40,7 @@ def test_a_plain_request_needs_no_key_and_sends_nothing_unasked(model):
     model.script("Hi")
     reply = ask(model)
     assert (reply.text, reply.truncated) == ("Hi", False)
-    assert reply.usage == Usage(input_tokens=100, output_tokens=10, calls=1)
+    assert reply.usage == Usage(input_tokens=100, output_tokens=10, calls=1).of_model("scripted")
     assert model.requests[0].path == "/v1/chat/completions"
     assert model.requests[0].body.keys() == ALWAYS
 

@@ -4,8 +4,9 @@ import pytest
 
 from prefect_gitea.errors import RejectedError
 from prefect_gitea.llm.adapter import EndpointModel
-from prefect_gitea.llm.cache import CachedModel, ReplyCache
-from prefect_gitea.llm.messages import Message, Reply, Request, Usage
+from prefect_gitea.llm.cache import ReplyCache
+from prefect_gitea.llm.messages import Message, Reply, Request
+from tests.support.gateway import gateway
 from tests.support.model import Said, ScriptedModel, call
 
 
@@ -14,7 +15,7 @@ def request(text="Hello", **fields):
 
 
 def cached(model, folder, name="scripted", read=True, **options):
-    return CachedModel(EndpointModel(model.url, name, **options), ReplyCache(folder, 1), read)
+    return gateway(EndpointModel(model.url, name, **options), cache=ReplyCache(folder, 1, not read))
 
 
 def test_a_later_run_gets_the_reply_for_free_and_its_listeners_hear_it(model, tmp_path):
@@ -22,7 +23,7 @@ def test_a_later_run_gets_the_reply_for_free_and_its_listeners_hear_it(model, tm
     first, heard = cached(model, tmp_path).complete(request()), []
     again = cached(model, tmp_path).complete(request(on_text=heard.append, on_call=heard.append))
     assert heard == ["Looking", *first.tool_calls]
-    assert again.usage == Usage(cached_tokens=110)
+    assert (again.usage.cached_tokens, again.usage.spent, again.usage.calls) == (110, 0, 0)
 
 
 def test_the_key_covers_endpoint_model_messages_and_options(model, tmp_path):

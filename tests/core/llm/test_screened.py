@@ -4,9 +4,9 @@ import pytest
 
 from prefect_gitea.errors import BlockedError
 from prefect_gitea.llm.messages import Message, Reply, Request, ToolCall
-from prefect_gitea.llm.screened import ScreenedModel
 from prefect_gitea.safety.screen import Screen
 from prefect_gitea.settings import Settings
+from tests.support.gateway import gateway
 
 OWN = "our-own-credential"
 SOURCE = 'owner = "ann@acme.io"\npassword = "c0rrect-h0rse"\n'
@@ -44,7 +44,7 @@ def user(text):
 def test_the_model_sees_placeholders_and_the_caller_sees_values(guard):
     parrot, chunks, calls, text = Parrot(), [], [], f"{SOURCE}ends in X"
     request = Request([user(text)], on_text=chunks.append, on_call=calls.append)
-    reply = ScreenedModel(parrot, screen(deny_patterns=guard)).complete(request)
+    reply = gateway(parrot, screen(deny_patterns=guard)).complete(request)
     assert "acme" not in parrot.seen and "h0rse" not in parrot.seen
     assert reply.text == "".join(chunks) == text
     assert list(reply.tool_calls) == calls
@@ -58,7 +58,7 @@ def test_a_secret_stays_hidden_where_the_model_has_moved_it():
         Message(role="assistant", tool_calls=(call,)),
         Message(role="tool", content=f"c0rrect-h0rse {OWN}", tool_call_id="1"),
     ]
-    ScreenedModel(parrot := Parrot(), screen()).complete(Request(history))
+    gateway(parrot := Parrot(), screen()).complete(Request(history))
     assert not re.search(f"h0rse|acme|{OWN}", parrot.seen)
 
 
@@ -74,7 +74,7 @@ def test_a_secret_stays_hidden_where_the_model_has_moved_it():
     ],
 )
 def test_a_placeholder_that_cannot_be_restored_stops_the_call_every_time(text, change):
-    model = ScreenedModel(Parrot(change), ours := screen())
+    model = gateway(Parrot(change), ours := screen())
     reply = model.complete(Request([user(text)]))
     assert OWN not in reply.text and ours.leftover(reply.text)
     again = model.complete(Request([user(reply.tool_calls[0].fault), user(text)]))
@@ -83,7 +83,7 @@ def test_a_placeholder_that_cannot_be_restored_stops_the_call_every_time(text, c
 
 def test_a_file_that_speaks_of_placeholders_can_be_edited():
     text = "Addresses become XREDACTED_EMAIL_12345678."
-    reply = ScreenedModel(Parrot(), ours := screen()).complete(Request([user(text)]))
+    reply = gateway(Parrot(), ours := screen()).complete(Request([user(text)]))
     assert (reply.text, ours.leftover(reply.text), reply.tool_calls[0].fault) == (text, None, None)
 
 
@@ -91,5 +91,5 @@ def test_nothing_of_a_blocked_reply_is_shown_or_run():
     passed = []
     request = Request([user("a forbidden word")], on_text=passed.append, on_call=passed.append)
     with pytest.raises(BlockedError, match="the model's reply"):
-        ScreenedModel(Parrot(), screen(deny_patterns="forbidden")).complete(request)
+        gateway(Parrot(), screen(deny_patterns="forbidden")).complete(request)
     assert not passed

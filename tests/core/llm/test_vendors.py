@@ -8,11 +8,9 @@ from prefect_gitea.errors import ContextError, ModelError, StoppedError
 from prefect_gitea.llm import presets
 from prefect_gitea.llm.adapter import EndpointModel
 from prefect_gitea.llm.messages import Message, Reply, Request, ToolCall
-from prefect_gitea.llm.screened import ScreenedModel
 from prefect_gitea.patience import Patience
-from prefect_gitea.safety.screen import Screen
-from prefect_gitea.settings import Settings
 from tests.support import vendors
+from tests.support.gateway import gateway
 from tests.support.model import Chunks, Raw, Said, Silence, call, delta
 from tests.support.vendors import APIS, VENDORS, Anthropic, DeepSeek, OpenAI
 
@@ -39,7 +37,7 @@ def after(reply):
 @pytest.mark.parametrize("vendor", [v for v in VENDORS if v is not vendors.Vllm])
 def test_reasoning_goes_back_intact_through_redaction_and_storage(model, vendor, home):
     def new_process():
-        return ScreenedModel(client(model, vendor), Screen.of(Settings.load()))
+        return gateway(client(model, vendor))
 
     model.respond = played = vendor(reading)
     heard, calls = [], []

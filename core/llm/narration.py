@@ -1,20 +1,19 @@
-"""A model whose replies go into the run's story, and whose prompts are kept beside it."""
+"""Putting a model's replies into the run's story, and keeping its prompts beside that."""
 
 from prefect_gitea.digest import digest
-from prefect_gitea.llm.messages import Message, Model, Reply, Request
-from prefect_gitea.llm.wrapper import ModelWrapper
+from prefect_gitea.llm.messages import Message, Reply, Request
 from prefect_gitea.story import Story, tell
 
 
-class NarratedModel(ModelWrapper):
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
+class Narrator:
+    def __init__(self) -> None:
         self._kept: set[str] = set()
 
-    def complete(self, request: Request) -> Reply:
+    def asked(self, request: Request) -> None:
         if story := Story.current():
             story.keep_prompt(self._prompt(request))
-        reply = self._model.complete(request)
+
+    def replied(self, reply: Reply) -> None:
         usage, calls = reply.usage, ", ".join(call.name for call in reply.tool_calls)
         paid = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
         tell(
@@ -22,7 +21,6 @@ class NarratedModel(ModelWrapper):
             f"({'from the reply cache' if usage.cached_tokens else paid})",
             reply.text,
         )
-        return reply
 
     def _prompt(self, request: Request) -> str:
         """The request as text. A conversation is sent whole each turn, and is kept only once."""

@@ -1,0 +1,60 @@
+"""The one way from a flow to a model: through redaction, the token limit, the cache and the log."""
+
+import httpx
+import httpx2
+
+from prefect_gitea.errors import AgentError, ModelError
+from prefect_gitea.llm.cache import ReplyCache
+from prefect_gitea.llm.messages import Model, Reply, Request
+from prefect_gitea.llm.meter import Meter
+from prefect_gitea.llm.narration import Narrator
+from prefect_gitea.llm.profile import profile_of
+from prefect_gitea.llm.screening import screened
+from prefect_gitea.safety.screen import Screen
+
+_AWAY = (ConnectionError, TimeoutError, httpx.TransportError, httpx2.TransportError)
+
+
+class Gateway:
+    """A model as a flow uses it. Only an adapter with an `identity` has its replies cached."""
+
+    def __init__(
+        self, adapter: Model, screen: Screen, meter: Meter, cache: ReplyCache | None = None
+    ) -> None:
+        self.name = adapter.name
+        self.profile = profile_of(adapter)
+        self._adapter = adapter
+        self._screen = screen
+        self._meter = meter
+        self._cache = cache
+        self._narrator = Narrator()
+
+    @property
+    def context_tokens(self) -> int:
+        return self._adapter.context_tokens
+
+    def complete(self, request: Request) -> Reply:
+        return screened(self._screen, request, self._answer)
+
+    def _answer(self, request: Request) -> Reply:
+        self._narrator.asked(request)
+        self._meter.admit()
+        if self._cache and (identity := getattr(self._adapter, "identity", None)):
+            reply = self._cache.answer(identity, request, self._ask)
+        else:
+            reply = self._ask(request)
+        self._meter.spend(reply.usage)
+        self._narrator.replied(reply)
+        return reply
+
+    def _ask(self, request: Request) -> Reply:
+        try:
+            reply = self._adapter.complete(request)
+        except AgentError:
+            raise
+        except Exception as error:
+            adapter = f"{type(self._adapter).__name__} ({self.name})"
+            failure = ModelError(f"The model adapter {adapter} failed: {error!r}")
+            raise failure.as_passing(isinstance(error, _AWAY)) from error
+        usage = reply.usage if reply.usage.models else reply.usage.of_model(self.name)
+        return reply.model_copy(update={"usage": usage})
