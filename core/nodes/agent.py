@@ -69,6 +69,7 @@ def work_with_tools(
         scope=scope,
         settings=services.settings,
         stop=services.stop,
+        seen_by=workspace.shell,
     )
     for tool in run.listener.tools():
         tools.register(tool)

@@ -11,7 +11,6 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import psutil
 
@@ -41,13 +40,10 @@ class Reaper:
 
 
 @contextmanager
-def reaper(marker: str = "", stamp: Path | None = None) -> Iterator[Reaper]:
-    """Kill what is watched, and what has a MARKER that starts with `marker`, after this block.
-
-    The file `stamp` is touched after such processes were killed.
-    """
+def reaper(marker: str = "") -> Iterator[Reaper]:
+    """Kill what is watched, and what has a MARKER that starts with `marker`, after this block."""
     with subprocess.Popen(
-        [sys.executable, "-P", __file__, marker, str(stamp or "")],
+        [sys.executable, "-P", __file__, marker],
         cwd="/",
         env={name: value for name, value in os.environ.items() if name.startswith(_TO_START)},
         stdin=subprocess.PIPE,
@@ -60,20 +56,16 @@ def reaper(marker: str = "", stamp: Path | None = None) -> Iterator[Reaper]:
         try:
             yield guard
         finally:
-            reap(set(guard.watched), marker, stamp)
+            reap(set(guard.watched), marker)
             process.kill()
 
 
 _TO_START = ("PYTHON", "HOME", "LD_LIBRARY_PATH")
 
 
-def reap(
-    pids: Iterable[int], marker: str, stamp: Path | None, older: Set[int] = frozenset()
-) -> None:
+def reap(pids: Iterable[int], marker: str, older: Set[int] = frozenset()) -> None:
     """Kill these processes and the marked ones. `older` ones are known to carry no such mark."""
     doomed = list(pids) or _marked(marker, older)
-    if not doomed:
-        return
     deadline = time.monotonic() + DYING_SECONDS
     while doomed and time.monotonic() < deadline:  # a process may fork while we look
         family = [member for pid in doomed for member in _family(pid)]
@@ -85,19 +77,11 @@ def reap(
         while any(map(_lives, family)) and time.monotonic() < deadline:
             time.sleep(0.001)
         doomed = _marked(marker, older)
-    if stamp:
-        touch(stamp)
 
 
 def kill_group(leader: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGKILL)
-
-
-def touch(stamp: Path, ahead: float = 0) -> None:
-    with suppress(FileNotFoundError):  # a finished run's folder is removed
-        stamp.touch()
-        os.utime(stamp, (time.time() + ahead,) * 2)
 
 
 def _marked(marker: str, older: Set[int]) -> list[int]:
@@ -124,14 +108,14 @@ def _lives(process: psutil.Process) -> bool:
         return False
 
 
-def _outlive_the_agent(marker: str, stamp: str) -> None:
+def _outlive_the_agent(marker: str) -> None:
     watched: set[int] = set()
     for number in map(int, sys.stdin):
         if number > 0:
             watched.add(number)
         else:
             watched.discard(-number)
-    reap(watched, marker, Path(stamp) if stamp else None)
+    reap(watched, marker)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import subprocess
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -21,7 +21,8 @@ from prefect_gitea.sandbox.bubblewrap import INIT
 from prefect_gitea.sandbox.caps import Caps
 from prefect_gitea.sandbox.environment import environment
 from prefect_gitea.sandbox.mounts import Sandbox
-from prefect_gitea.sandbox.reaper import MARKER, Reaper, kill_group, reap, touch
+from prefect_gitea.sandbox.origin import Origin
+from prefect_gitea.sandbox.reaper import MARKER, Reaper, kill_group, reap
 from prefect_gitea.settings import Settings
 from prefect_gitea.story import tell
 
@@ -30,8 +31,6 @@ SHOWN_BYTES = 8_000
 OUTPUT_BYTES = 30_000
 LOG_BYTES = 2_000_000
 TICK_SECONDS = 0.1
-LEAD_SECONDS = 2 * TICK_SECONDS
-"""While a command runs, `last-write` is dated ahead, in case the reaper dies with the agent."""
 TIMED_OUT = 124
 CANNOT_START = 126
 
@@ -90,9 +89,15 @@ class Shell:
         sandbox: Sandbox | None,
         guard: Reaper,
         marker: str,
+        origin: Origin | None = None,
     ) -> None:
+        """With an `origin`, `root` is in a private copy, which commands take for the checkout."""
         self._root = root
-        self._stamp = state / "last-write"
+        self.original = origin.in_checkout(root) if origin else root
+        """The folder that the workspace is a copy of, or else the workspace itself."""
+        self.root = self.original if sandbox else root
+        """Where commands find the workspace."""
+        self.sandboxed = bool(sandbox)
         self._timeout = settings.timeout
         self._time_limit = f"the time limit of {settings.timeout:g} s"
         self._stop = stop
@@ -100,9 +105,11 @@ class Shell:
         self._marker = marker
         self._program = shutil.which("bash", path=os.defpath) or "/bin/sh"
         self._environments = {
-            setup: environment(root, state / "home", settings, setup=setup)
+            setup: environment(self.original, state / "home", settings, setup=setup)
             for setup in (False, True)
         }
+        if origin and not sandbox:
+            self._environments = {k: origin.redirected(v) for k, v in self._environments.items()}
         self._sandbox = sandbox
         self._network = settings.network is not False
         self._caps = Caps(settings, sandboxed=bool(sandbox))
@@ -126,6 +133,19 @@ class Shell:
         tell(f"$ {command}  ({ended})", outcome.output)
         return outcome
 
+    @property
+    def borrowed(self) -> Sequence[Path]:
+        """What commands see of the checkout itself, because the private copy lacks it."""
+        return self._sandbox.borrowed if self._sandbox else ()
+
+    def borrow(self, paths: Sequence[Path]) -> bool:
+        """Show commands these paths of the checkout. False if overlays cannot be mounted here."""
+        assert self._sandbox
+        self._sandbox.borrowed = paths
+        if not self.run("true").ok:
+            self._sandbox.borrowed = ()
+        return bool(self.borrowed)
+
     def whole_output(self, outcome: Outcome) -> str:
         """The output from its kept file, or `outcome.output` if there is none to be read."""
         with suppress(EditError):
@@ -135,7 +155,7 @@ class Shell:
     def is_scratch(self, path: str) -> bool:
         """Whether a path, as commands see it, is in `scratch`. A workspace in /tmp is not."""
         named = Path(os.path.normpath(path))
-        return named.is_relative_to(self.scratch) and not named.is_relative_to(self._root)
+        return named.is_relative_to(self.scratch) and not named.is_relative_to(self.root)
 
     def read_scratch(self, path: str) -> str:
         try:
@@ -156,7 +176,6 @@ class Shell:
     def _run(self, launcher: list[str], command: str, folder: Path, setup: bool) -> Outcome:
         marker = f"{self._marker}{uuid.uuid4().hex}"
         older = set(psutil.pids())
-        touch(self._stamp, LEAD_SECONDS)
         try:
             process = subprocess.Popen(
                 [*self._caps.launcher(), *launcher, self._program, "-c", command],
@@ -177,12 +196,11 @@ class Shell:
                 limit = self._follow(process, pipe, capture)
             finally:
                 if process.returncode is None:
-                    reap([process.pid], marker, None, older)
+                    reap([process.pid], marker, older)
                 kill_group(process.pid)
-                reap((), marker, None, older)
+                reap((), marker, older)
                 self._guard.forget(process.pid)
                 _drain(pipe, capture)
-                touch(self._stamp, LEAD_SECONDS if self._guard.watched else 0)
         self._heed_stop()
         status = process.returncode if process.returncode >= 0 else 128 - process.returncode
         met = (
@@ -203,7 +221,7 @@ class Shell:
 
     def _keep(self, output: bytes) -> str:
         """Write an output to a file, whose name is the same for the same output in any clone."""
-        digest = hashlib.sha256(output.replace(bytes(self._root), b"")).hexdigest()
+        digest = hashlib.sha256(output.replace(bytes(self.root), b"")).hexdigest()
         path = f"{self.scratch}/output-{digest[:8]}.txt"
         try:
             self.write_scratch(path, output)
@@ -213,16 +231,15 @@ class Shell:
 
     def _follow(self, process: subprocess.Popen[bytes], pipe: int, capture: _Capture) -> str | None:
         """Collect output until the process ends, or meets a limit. Returns that limit in words."""
-        touched = time.monotonic()
-        deadline = touched + self._timeout
+        measured = time.monotonic()
+        deadline = measured + self._timeout
         with _exit_of(process) as exited, selectors.DefaultSelector() as selector:
             selector.register(pipe, selectors.EVENT_READ)
             selector.register(exited, selectors.EVENT_READ)
             while (now := time.monotonic()) < deadline:
                 self._heed_stop()
-                if now - touched >= TICK_SECONDS:
-                    touch(self._stamp, LEAD_SECONDS)
-                    touched = now
+                if now - measured >= TICK_SECONDS:
+                    measured = now
                     if cap := self._caps.exceeded(process.pid):
                         return cap
                 for key, _ in selector.select(min(TICK_SECONDS, deadline - now)):

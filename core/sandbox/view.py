@@ -18,6 +18,8 @@ class Access(Enum):
     HIDDEN = auto()
     READ = auto()
     WRITE = auto()
+    OVERLAY = auto()
+    """Reads reach the folder itself, and writes its twin in a private copy."""
 
 
 View = dict[Path, Access | Path]

@@ -1,9 +1,11 @@
 """The built-in tools for one workspace. Their docstrings are what the model reads."""
 
+import os
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from prefect_gitea.editing.guards import doubts, object_once
 from prefect_gitea.editing.replace import replace_once
@@ -14,7 +16,7 @@ from prefect_gitea.sandbox.shell import Shell
 from prefect_gitea.settings import Settings
 from prefect_gitea.tools.built_in import built_in, tools_of
 from prefect_gitea.tools.folder_rules import FolderRules
-from prefect_gitea.tools.handlers import Toolbox
+from prefect_gitea.tools.handlers import Tool, Toolbox
 from prefect_gitea.tools.output import shortened
 from prefect_gitea.tools.reading import Reader
 from prefect_gitea.workspace.paths import covers, is_protected, resolve, writable
@@ -30,8 +32,12 @@ def coding_tools(
     scope: Sequence[str] | None = None,
     settings: Settings | None = None,
     stop: threading.Event | None = None,
+    seen_by: Shell | None = None,
 ) -> Toolbox:
-    """Read-only without a shell. `scope` limits the file tools, and `settings` adds `web_fetch`."""
+    """Read-only without a shell. `scope` limits the file tools, and `settings` adds `web_fetch`.
+
+    In a private copy, the tools find files where the commands of the shell `seen_by` do.
+    """
     root = root.resolve()
     rules = FolderRules(root)
     tools = tools_of(Reader(root, stop, shell, rules))
@@ -39,7 +45,31 @@ def coding_tools(
         tools += tools_of(Web(settings))
     if shell:
         tools += tools_of(Writer(root, shell, rules, protected, scope))
+    if seen_by and seen_by.original != root:
+        originals = {t.name: t for t in tools_of(Reader(seen_by.original, stop, None, rules))}
+        tools = [_in_copy(tool, originals.get(tool.name), root, seen_by) for tool in tools]
     return Toolbox("coding", *tools)
+
+
+def _in_copy(tool: Tool, original: Tool | None, root: Path, shell: Shell) -> Tool:
+    """The tool, taking the checkout's paths for the copy's, and reading what is only borrowed."""
+
+    def run(arguments: dict[str, Any]) -> Any:
+        key = "pattern" if tool.name == "glob" else "path"
+        if not isinstance(given := arguments.get(key), str):
+            return tool.run(arguments)
+        path = Path(os.path.normpath(shell.original / given))
+        if not path.is_relative_to(shell.original) or path.is_relative_to(root):
+            return tool.run(arguments)
+        name = path.relative_to(shell.original)
+        arguments = arguments | {key: str(name)}
+        if original and any(map(path.is_relative_to, shell.borrowed)):
+            unwritten = path in shell.borrowed or not os.path.lexists(root / name)
+            if unwritten or os.path.isdir(path):  # noqa: PTH112 (it may be too long for `Path`)
+                return original.run(arguments)
+        return tool.run(arguments)
+
+    return replace(tool, run=run)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from prefect_gitea.sandbox import scratch
 from prefect_gitea.sandbox.bubblewrap import Bubblewrap, bubblewrap
 from prefect_gitea.sandbox.environment import environment, furnish
 from prefect_gitea.sandbox.mounts import Sandbox
+from prefect_gitea.sandbox.origin import Origin
 from prefect_gitea.sandbox.reaper import reap, reaper
 from prefect_gitea.sandbox.shell import Shell
 from prefect_gitea.settings import Settings
@@ -25,22 +26,24 @@ def open_shell(
     settings: Settings,
     stop: threading.Event,
     notify: Callable[[str], None],
+    origin: Origin | None = None,
 ) -> Iterator[Shell]:
     """A shell for the workspace `root`, once nothing of an earlier owner of `state` still runs.
 
-    The file `last-write` in `state` is never older than the last write of any command.
+    `origin` says which checkout it is a private copy of.
     """
     root, state = root.resolve(), state.resolve()
-    program = _required_program(root, settings, notify)
+    original = origin.in_checkout(root) if origin else root
+    program = _required_program(original, settings, notify)
     furnish(state / "home", settings)
     run = hashlib.sha256(bytes(state)).hexdigest()[:16]
-    reap((), run, state / "last-write")
+    reap((), run)
     marker = f"{run}-{uuid.uuid4().hex[:8]}-"
-    with reaper(marker, state / "last-write") as guard:
-        env = environment(root, state / "home", settings, setup=False)
-        sandbox = program and Sandbox(program, root, state, settings, env, repository_view)
+    with reaper(marker) as guard:
+        env = environment(original, state / "home", settings, setup=False)
+        sandbox = program and Sandbox(program, root, state, settings, env, repository_view, origin)
         try:
-            yield Shell(root, state, settings, stop, sandbox, guard, marker)
+            yield Shell(root, state, settings, stop, sandbox, guard, marker, origin)
         finally:
             scratch.remove_large(state / "tmp")
 

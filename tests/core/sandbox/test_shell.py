@@ -165,7 +165,7 @@ def test_the_home_lasts_between_commands_and_owners(shell):
 def test_nothing_writes_on_after_the_agent_is_killed(
     shell, sandbox, tmp_path, home, word, reaper_too
 ):
-    log, stamp = tmp_path / "log", home / "run/last-write"
+    log = tmp_path / "log"
     writer = f"for i in $(seq 3000); do echo {word} >> log; sleep 0.01; done"
     command = f"setsid bash -c '{writer}' & wait"
     agent = subprocess.Popen(
@@ -182,7 +182,7 @@ def test_nothing_writes_on_after_the_agent_is_killed(
     if reaper_too:
         shell()
         assert not running(word)
-    eventually(lambda: not running(word) and stamp.stat().st_mtime_ns >= log.stat().st_mtime_ns)
+    eventually(lambda: not running(word))
 
 
 def test_a_watched_process_ends_with_the_reaper_and_a_forgotten_one_does_not():
