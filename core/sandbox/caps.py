@@ -1,4 +1,4 @@
-"""The operator's caps on one command: its memory, its processes and the size of a file.
+"""The caps on one command: its memory, its processes and the size of a file.
 
 Memory and processes are counted while it runs. The kernel's own limits do not fit: that on memory
 is for each process and counts what a runtime only reserves, and that on processes is for a whole
@@ -10,12 +10,15 @@ import signal
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 import psutil
 
 from prefect_gitea.settings import Settings
 
 MEGABYTE = 10**6
+PROCESSES = 2048
 _BLOCK = 512
 _OWN = 2
 """The sandbox's own processes: bubblewrap, and the shell that is process 1."""
@@ -34,17 +37,16 @@ class Caps:
         return ["/bin/sh", "-c", limit, "capped"]
 
     def exceeded(self, leader: int) -> str | None:
-        """The cap that a running command is over, in words."""
-        most, megabytes = self.settings.command_processes, self.settings.command_megabytes
-        if not (most or megabytes):
-            return None
+        """The cap that a running command is over, and how to raise it."""
+        most = self.settings.command_processes or PROCESSES
+        megabytes = self.settings.command_megabytes or total_memory() // 2 // MEGABYTE
         members = _members(leader)
-        if most and len(members) - _OWN * self.sandboxed > most:
-            return f"the limit of {most:,} processes"
-        limit = (megabytes or 0) * MEGABYTE
+        if len(members) - _OWN * self.sandboxed > most:
+            return f"the limit of {most:,} processes. --command-processes raises it"
+        limit = megabytes * MEGABYTE
         # The quick sum counts a shared page once for each process, so the slow one decides.
-        if limit and all(sum(_bytes(m, exact) for m in members) > limit for exact in (False, True)):
-            return f"the memory limit of {megabytes:,} MB"
+        if all(sum(_bytes(m, exact) for m in members) > limit for exact in (False, True)):
+            return f"the memory limit of {megabytes:,} MB. --command-megabytes raises it"
         return None
 
     def note(self, status: int, output: bytes) -> str:
@@ -52,7 +54,25 @@ class Caps:
         signs = (b"File too large", b"File size limit exceeded", b"EFBIG")
         met = status == 128 + signal.SIGXFSZ or any(sign in output for sign in signs)
         megabytes = self.settings.command_file_megabytes
-        return f"\n[No file may be larger than {megabytes:,} MB.]" if megabytes and met else ""
+        if not (megabytes and met):
+            return ""
+        return (
+            f"\n[No file may be larger than {megabytes:,} MB. --command-file-megabytes raises it.]"
+        )
+
+
+@cache
+def total_memory(root: Path = Path("/")) -> int:
+    """The bytes that the machine has, or fewer if a cgroup of ours, as in a container, says so."""
+    limits, groups = [psutil.virtual_memory().total], list[str]()
+    with suppress(OSError):
+        groups = (root / "proc/self/cgroup").read_text().splitlines()
+    for _, controller, name in (group.split(":", 2) for group in groups):
+        file = "memory.limit_in_bytes" if controller else "memory.max"  # version 1, or 2
+        for group in (own := Path(name.lstrip("/")), *own.parents):
+            with suppress(OSError, ValueError):
+                limits.append(int((root / "sys/fs/cgroup" / controller / group / file).read_text()))
+    return min(limits)
 
 
 def _members(leader: int) -> list[psutil.Process]:

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from prefect_gitea.errors import StoppedError
+from prefect_gitea.sandbox import caps
 from prefect_gitea.sandbox.reaper import reaper
 from prefect_gitea.sandbox.shell import LOG_BYTES
 from prefect_gitea.settings import Settings
@@ -143,7 +144,7 @@ def test_the_environment_has_what_builds_need_and_no_secret(shell, monkeypatch, 
     monkeypatch.setenv("https_proxy", "http://proxy.test:3128")
     monkeypatch.setenv("FLAVOUR", "mild")
     monkeypatch.setenv("REGISTRY_TOKEN", "for-setup")
-    run = shell(pass_env="FLAVOUR", setup_env="REGISTRY_TOKEN").run
+    run = shell(pass_env="FLAVOUR", setup_env="REGISTRY_TOKEN", network=True).run
     output = run("env").output
     assert "planted" not in output and "for-setup" not in output
     assert set(output.splitlines()) >= {
@@ -225,18 +226,43 @@ def test_a_command_over_the_cap_on_memory_is_stopped_although_each_process_is_wi
     assert capped.run(f"{hog} 10000000 1").ok
     outcome = capped.run(f"for n in 1 2 3 4 5; do {hog} 30000000 99 & done; wait")
     assert (outcome.ok, outcome.timed_out) == (False, False)
-    assert outcome.output.endswith("[Stopped at the memory limit of 100 MB.]")
+    assert outcome.output.endswith("memory limit of 100 MB. --command-megabytes raises it.]")
+
+
+def test_memory_and_processes_are_capped_by_default(shell, monkeypatch):
+    monkeypatch.setattr(caps, "total_memory", lambda: 100 * caps.MEGABYTE)
+    monkeypatch.setattr(caps, "PROCESSES", 5)
+    run = shell().run
+    assert "memory limit of 50 MB" in run("perl -e '$x = 1 x $ARGV[0]; sleep 99' 70000000").output
+    assert "limit of 5 processes" in run("for n in 1 2 3 4 5 6; do sleep 99 & done; wait").output
+
+
+@pytest.mark.parametrize(
+    ("group", "files"),
+    [
+        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": "5000", "memory.max": "9000"}),
+        ("4:memory:/docker/unseen\n1:cpu:/", {"memory/memory.limit_in_bytes": "5000"}),
+    ],
+)
+def test_a_containers_memory_is_the_least_that_its_cgroups_allow(tmp_path, group, files):
+    texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (texts | {"proc/self/cgroup": group}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert caps.total_memory(tmp_path) == 5000
 
 
 def test_the_cap_on_processes_counts_those_that_lost_their_parent(shell):
     capped = shell(command_processes=5)
     assert capped.run("sleep 0.3 & sleep 0.3 & sleep 0.3 & wait").ok
     outcome = capped.run("for n in 1 2 3 4 5 6; do (sleep 99 &); done; sleep 99")
-    assert outcome.output.endswith("[Stopped at the limit of 5 processes.]") and not outcome.ok
+    assert outcome.output.endswith("limit of 5 processes. --command-processes raises it.]")
+    assert not outcome.ok
 
 
 def test_no_file_grows_past_its_cap_and_the_command_cannot_lift_it(shell, tmp_path):
     capped = shell(command_file_megabytes=1)
     outcome = capped.run("ulimit -f unlimited; head -c 3000000 /dev/zero > big")
-    assert outcome.output.endswith("[No file may be larger than 1 MB.]") and not outcome.ok
+    assert outcome.output.endswith("larger than 1 MB. --command-file-megabytes raises it.]")
+    assert not outcome.ok
     assert 990_000 < (tmp_path / "big").stat().st_size <= 1_000_000
