@@ -144,7 +144,7 @@ class Gitea:
         view = self.repo(full_name)
         self._require(full_name)
         view._confinement = Confinement(**view.active)
-        view._exchange = replace(self._exchange, on_redirect=view._confinement.require_redirect)
+        view._exchange = replace(self._exchange, confinement=view._confinement)
         return view
 
     def raising(self) -> Self:

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
@@ -12,6 +12,7 @@ from prefect_gitea.errors import GiteaError, UsageError
 from prefect_gitea.gitea import responses
 from prefect_gitea.gitea.arguments import Arguments
 from prefect_gitea.gitea.catalogue import REPOSITORY, Action
+from prefect_gitea.gitea.confinement import Confinement
 from prefect_gitea.gitea.connection import IN_DOUBT, Connection
 from prefect_gitea.gitea.discovery import Discovery
 from prefect_gitea.gitea.request import build
@@ -46,7 +47,9 @@ class Exchange:
     connection: Connection
     discovery: Discovery
     login: tuple[str, str] | None
-    on_redirect: Callable[[str], None] = lambda target: None
+    confinement: Confinement | None = None
+    ids: dict[str, int] = field(default_factory=dict)
+    """For each name in lower case, the repository that had it when it was first read."""
 
     def one(self, name: str, arguments: Arguments) -> Any:
         action = (known := self.discovery.known).find(name)
@@ -63,14 +66,26 @@ class Exchange:
             reads=action.reads,
             repeatable=repeatable,
             login=self.login if needs_login else None,
-            on_redirect=self.on_redirect,
+            on_redirect=self._check_redirect,
         )
         if response.status < 400:
-            return responses.result(action, response, self.connection.url)
+            result = responses.result(action, response, self.connection.url)
+            if name == "repo_get":
+                self.ids.setdefault(result["full_name"].lower(), result["id"])
+            return result
         error = responses.refusal(action, arguments, response, self.connection.url)
         if response.status in (502, 504) and not repeatable:  # A proxy lost Gitea's answer.
             error.args = (f"{error} {IN_DOUBT}",)
         return self._explained(action, arguments, error)
+
+    def _check_redirect(self, target: str) -> None:
+        """Let a confined client follow its own repository to a new name, and go nowhere else."""
+        if not (confinement := self.confinement):
+            return
+        if known := self.ids.get(f"{confinement.owner}/{confinement.repo}".lower()):
+            now = replace(self, confinement=None).one("repo_get_by_id", {"id": known})
+            confinement = Confinement(*now["full_name"].split("/"))
+        confinement.require_redirect(target)
 
     def _explained(self, action: Action, arguments: Arguments, error: GiteaError) -> Any:
         """Explain a refusal: a 404 may be a missing repository, an empty one, or "no"."""
@@ -95,6 +110,12 @@ class Exchange:
             if action.reply == "list" and action.path.count("{") == 2:
                 return []
             raise GiteaError(f"{repository['full_name']} is empty: it has no commit.", error.status)
+        if action.group.startswith("repo.pulls") and repository.get("has_pull_requests") is False:
+            raise GiteaError(
+                f"Pull requests are switched off in {repository['full_name']}. "
+                "Switch them on in its settings.",
+                error.status,
+            )
         raise error
 
     def _repository(self, arguments: Arguments) -> Arguments:

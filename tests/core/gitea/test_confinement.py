@@ -81,3 +81,18 @@ def test_a_redirect_does_not_lead_it_to_another_repository(gitea, make_repo):
     with pytest.raises(DeniedError, match=f"has moved to {new}"):
         gitea.confined_to(old).call("issue_create_issue", title="x")
     assert gitea.repo(new).issues.list() == []
+
+
+def test_it_follows_the_repository_that_it_has_read_to_a_new_name_and_no_other(gitea, make_repo):
+    name = make_repo({})
+    (run := gitea.confined_to(name)).call("repo_get")
+    short = name.split("/")[1]
+    new = gitea.repo(name).edit(name=f"{short}-2")["full_name"]
+    run.call("issue_create_issue", title="x")
+    assert len(gitea.repo(new).issues.list()) == 1
+
+    other = gitea.repo(make_repo({}))
+    other.edit(name=short)
+    other.edit(name=f"{short}-3")
+    with pytest.raises(DeniedError, match=f"has moved to {name}-3"):
+        run.call("issue_create_issue", title="y")
