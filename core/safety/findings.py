@@ -155,7 +155,10 @@ SECRETS = (
     Rule(
         "authorization header",
         "SECRET",
-        re.compile(r"(?:Bearer|Basic|token) (?P<value>[\w.~+/-]{20,}+=*+)", re.ASCII),
+        re.compile(
+            r"(?:Bearer|Basic|token|(?i:authorization: \w{1,9})) (?P<value>[\w.~+/-]{20,}+=*+)",
+            re.ASCII,
+        ),
         _password,
     ),
     _assigned("token", "token"),

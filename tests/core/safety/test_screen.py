@@ -30,6 +30,7 @@ PRIVATE = {
     f"eyJ{NOISE}.eyJ{NOISE}.{NOISE}": NOISE,
     "postgres://app:hunter2!x@db/app": "hunter2",
     f"Authorization: Bearer {NOISE}": NOISE,
+    f"extraheader = AUTHORIZATION: basic {NOISE}": NOISE,  # as actions/checkout leaves it
     "DB_PASSWORD=c0rrect-h0rse\r\n": "h0rse",
     "DB_PASSWORD=S3cr3t!pass99": "pass99",
     "db:\n  password: Pr0d@2024db\n": "2024db",
