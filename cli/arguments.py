@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
+from pydantic.fields import FieldInfo
+
 from prefect_gitea.errors import UsageError
 from prefect_gitea.settings import DECLARED, Route, Settings, flag
 
@@ -27,6 +29,7 @@ class Subcommand:
     """Whether it returns a `Result`, which `--ci` prints. The others print their own."""
 
 
+JSON = SWITCH | {"help": "Print JSON."}
 GOAL = {"goal": {"nargs": "?", "help": "What to achieve."}}
 COMMANDS = {
     "run": Subcommand(
@@ -96,7 +99,7 @@ COMMANDS = {
     "actions": Subcommand(
         "List the Gitea actions.",
         "",
-        {"group": {"nargs": "?", "help": "Such as repo.issues."}, "--json": SWITCH},
+        {"group": {"nargs": "?", "help": "Such as repo.issues."}, "--json": JSON},
         prefect="never",
     ),
     "action": Subcommand(
@@ -130,7 +133,7 @@ COMMANDS = {
         {
             "id": {"nargs": "?", "help": "Tell this flow run's story; with -v, its prompts too."},
             "--since": {"metavar": "AGE", "help": "All runs since, such as 7d or 2026-01-31."},
-            "--json": SWITCH,
+            "--json": JSON,
         },
     ),
     "doctor": Subcommand("Check the set-up, and say how to mend it.", "repo"),
@@ -207,28 +210,32 @@ def _add_options(
     for name in dict.fromkeys([*common, *names]):
         option, declared = Settings.model_fields[name], DECLARED[name]
         group = groups["common options" if name in common else declared.scope.section]
-        shown = option.default is True or type(option.default) in (int, float, str)
+        default = shown_default(option)
         keywords: dict[str, Any] = {"metavar": name.split("_")[-1].upper()}
         if bool in (option.annotation, *get_args(option.annotation)):
             either = option.default is not False
             keywords = {"action": argparse.BooleanOptionalAction} if either else SWITCH
         elif get_origin(option.annotation) is tuple:
             keywords["action"] = "append"
-        elif choices := _choices(option.annotation):
+        elif choices := choices_of(option.annotation):
             keywords["metavar"] = "|".join(choices)
         group.add_argument(
             *declared.flags,
             flag(name),
             dest=name,
             default=argparse.SUPPRESS,
-            help=f"{option.description}{f' [{option.default}]' if shown else ''}".replace(
-                "%", "%%"
-            ),
+            help=f"{option.description}{default and f' [{default}]'}".replace("%", "%%"),
             **keywords,
         )
 
 
-def _choices(annotation: Any) -> list[str]:
+def shown_default(option: FieldInfo) -> str:
+    """The default, if it is a plain value that tells the reader something."""
+    is_plain = option.default is True or type(option.default) in (int, float, str)
+    return str(option.default) if is_plain else ""
+
+
+def choices_of(annotation: Any) -> list[str]:
     if get_origin(annotation) is Literal:
         return list(get_args(annotation))
-    return [choice for part in get_args(annotation) for choice in _choices(part)]
+    return [choice for part in get_args(annotation) for choice in choices_of(part)]

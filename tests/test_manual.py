@@ -4,10 +4,11 @@ import re
 import subprocess
 from pathlib import Path
 
+from prefect_gitea.cli import reference
 from prefect_gitea.deployments import schedules
 from prefect_gitea.flows.served.campaign import campaign
 from prefect_gitea.plan.parse import read_plan
-from prefect_gitea.settings import Settings
+from prefect_gitea.settings import Settings, flag
 from prefect_gitea.workspace.config import RepositoryConfig
 from tests.support.runs import BUGS, checkout, fixing
 
@@ -44,6 +45,11 @@ def test_the_campaigns_plan_and_schedule_load(tmp_path):
     [weekly] = found["campaign"]
     assert campaign.validate_parameters(weekly.parameters)["max_open"] == 10
     assert (weekly.parameters["schedule"], found["solve"]) == ("lock-files", [])
+
+
+def test_the_reference_has_a_row_for_each_option():
+    rows = re.findall(r"^\| `(--[a-z-]+)`", reference.page(), re.MULTILINE)
+    assert sorted(rows) == sorted(map(flag, Settings.model_fields))
 
 
 def test_every_link_between_pages_leads_somewhere():

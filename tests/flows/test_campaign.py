@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 
 import pytest
@@ -74,6 +75,7 @@ def test_a_killed_campaign_ends_with_one_pull_request_each_and_no_repeated_call(
     assert "+FROM base:2" in second and "The tag is in one line." in second
     [issue] = gitea.repo(repos[4]).call("issue_list_issues")
     assert "4 open, 1 skipped" in issue["body"]
+    assert re.search(r"\nAs of [\d :-]+ UTC\. To refresh this, start the campaign", issue["body"])
     with get_client(sync_client=True) as client:
         own = {"any_": [result["flow_run_id"]]}
         children = client.read_flow_runs(flow_run_filter=FlowRunFilter(parent_flow_run_id=own))
