@@ -10,6 +10,7 @@ from typing import Self
 
 from prefect_gitea.errors import ArgumentError, UsageError
 from prefect_gitea.safety.policy import Tier
+from prefect_gitea.safety.web import Browser
 from prefect_gitea.sandbox.shell import Outcome
 from prefect_gitea.settings import Settings
 from prefect_gitea.tools.built_in import built_in, tools_of
@@ -35,6 +36,8 @@ class Workbench:
         if not self.root.is_dir():
             raise UsageError(f"{directory} is not a folder.")
         self.tools = Toolbox("workbench")
+        self.written: list[str] = []
+        """What the user has written. `web_fetch` takes the addresses in it."""
         self._protected = RepositoryConfig.load(self.root, settings=settings).protected
         self._settings = settings
         self._stop = stop
@@ -95,7 +98,8 @@ class Workbench:
         self._shell.close()
         opening = open_shell(root, Path(self._state.name), settings, stop, self._notify)
         self._current = self._shell.enter_context(opening)
-        tools = coding_tools(root, self._current, self._protected, settings=settings, stop=stop)
+        browser = Browser(settings, self._current.network, lambda: self.written)
+        tools = coding_tools(root, self._current, self._protected, browser=browser, stop=stop)
         if "read" in self.tools:
             self.tools.remove(tools.name)
         self.tools.register(tools)

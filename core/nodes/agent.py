@@ -1,5 +1,6 @@
 """An `agent` node: a bounded tool loop, for work that cannot be foreseen."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from prefect_gitea.nodes.entries import NodeEnded
 from prefect_gitea.nodes.work import NodeWork
 from prefect_gitea.plan.graph import AgentNode
 from prefect_gitea.safety.policy import SHELL, Needs, Policy, Tier
+from prefect_gitea.safety.web import Browser
 from prefect_gitea.tools.coding import coding_tools
 from prefect_gitea.tools.handlers import Toolbox
 from prefect_gitea.workspace.attempts import Attempt
@@ -67,7 +69,7 @@ def work_with_tools(
         workspace.shell if writing else None,
         workspace.config.protected,
         scope=scope,
-        settings=services.settings,
+        browser=Browser(services.settings, workspace.shell.network, lambda: _written(run)),
         stop=services.stop,
         seen_by=workspace.shell,
     )
@@ -95,6 +97,11 @@ def work_with_tools(
     return transcript
 
 
+def _written(run: RunContext) -> list[str]:
+    """What people wrote to the run: its goal, without the model's own posts in the thread."""
+    return re.split(r'(?s)<post [^>]*role="you".*?</post>', run.brief().goal)
+
+
 def surroundings(run: RunContext) -> dict[str, object]:
     """What a model with the shell is told of where it works."""
     settings, workspace = run.services.settings, run.workspace
@@ -102,6 +109,7 @@ def surroundings(run: RunContext) -> dict[str, object]:
         "shell": run.services.policy.allows_shell,
         "timeout": f"{settings.timeout:g}",
         "network": settings.network is not False,
+        "proxied": settings.network is None and workspace.shell.sandboxed,
         "scratch": workspace.shell.scratch,
         "protected": workspace.config.protected,
     }

@@ -9,6 +9,7 @@ from prefect_gitea.entry import Records
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.llm.messages import Message, Model
 from prefect_gitea.nodes.repeats import Repeats
+from prefect_gitea.plan.brief import Brief
 from prefect_gitea.services import Services
 from prefect_gitea.tools.handlers import Tool
 from prefect_gitea.workspace.workspace import Workspace
@@ -45,6 +46,8 @@ class RunContext(Protocol):
 
     @property
     def may_act_unplanned(self) -> bool: ...
+
+    def brief(self) -> Brief: ...
 
     def gitea(self) -> Gitea: ...
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from prefect_gitea import conda
 from prefect_gitea.errors import UsageError
+from prefect_gitea.sandbox.toolchains import path_outside
 
 # /proc is read-only because root may write the kernel's settings without any capability.
 KERNEL = ("--dev", "/dev", "--proc", "/proc", "--remount-ro", "/proc")
@@ -42,9 +43,7 @@ def bubblewrap(workspace: Path | None = None) -> Bubblewrap:
     """
     if sys.platform != "linux":
         raise UsageError("bubblewrap needs Linux: run the agent in a Linux container or VM.")
-    folders = [Path(name) for name in os.get_exec_path() if name[:1] == "/"]
-    trusted = [f for f in folders if not (workspace and f.resolve().is_relative_to(workspace))]
-    program = shutil.which("bwrap", path=os.pathsep.join(map(str, trusted)))
+    program = shutil.which("bwrap", path=path_outside(workspace))
     own = _started(program) if program else None
     if own and own.overlays:
         return own

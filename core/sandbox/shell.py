@@ -21,6 +21,7 @@ from prefect_gitea.sandbox.bubblewrap import INIT
 from prefect_gitea.sandbox.caps import Caps
 from prefect_gitea.sandbox.environment import environment
 from prefect_gitea.sandbox.mounts import Sandbox
+from prefect_gitea.sandbox.namespace import Namespace, Wiring
 from prefect_gitea.sandbox.origin import Origin
 from prefect_gitea.sandbox.reaper import MARKER, Reaper, kill_group, reap
 from prefect_gitea.settings import Settings
@@ -87,6 +88,7 @@ class Shell:
         settings: Settings,
         stop: threading.Event,
         sandbox: Sandbox | None,
+        namespace: Namespace,
         guard: Reaper,
         marker: str,
         origin: Origin | None = None,
@@ -99,7 +101,7 @@ class Shell:
         """Where commands find the workspace."""
         self.sandboxed = bool(sandbox)
         self._timeout = settings.timeout
-        self._time_limit = f"the time limit of {settings.timeout:g} s"
+        self._time_limit = f"the time limit of {settings.timeout:g} s. --timeout raises it"
         self._stop = stop
         self._guard = guard
         self._marker = marker
@@ -111,24 +113,33 @@ class Shell:
         if origin and not sandbox:
             self._environments = {k: origin.redirected(v) for k, v in self._environments.items()}
         self._sandbox = sandbox
-        self._network = settings.network is not False
+        self._namespace = namespace
+        self.network = namespace.network
         self._caps = Caps(settings, sandboxed=bool(sandbox))
         self.scratch_on_host = state / "tmp"
         self.scratch_on_host.mkdir(exist_ok=True)
         self.scratch = "/tmp" if sandbox else str(self.scratch_on_host)
         """A folder outside the workspace that commands may write and that lasts for the run."""
 
-    def run(self, command: str, *, cwd: Path | None = None, setup: bool = False) -> Outcome:
-        """Run a command. `setup` adds the network, and what the operator passes to it alone."""
+    def run(
+        self, command: str, *, cwd: Path | None = None, setup: bool = False, trusted: bool = False
+    ) -> Outcome:
+        """Run a command.
+
+        `setup` has the allowed hosts even with the network off, and what the operator passes to it.
+        `trusted` is for the base branch's own set-up alone, and opens every public host.
+        """
         self._heed_stop()
         folder = (self._root / (cwd or "")).resolve()
         began = time.monotonic()
-        if not self._sandbox:
-            outcome = self._run([], command, folder, setup)
-        else:
-            with self._sandbox.around(folder, setup=setup) as launcher:
-                network = () if setup or self._network else ("--unshare-net",)
-                outcome = self._run([*launcher, *network, "--", *INIT], command, folder, setup)
+        env = self._environments[setup]
+        with self._namespace.wiring(env, setup=setup, trusted=trusted) as wiring:
+            if not self._sandbox:
+                outcome = self._run([], wiring, command, folder, setup)
+            else:
+                with self._sandbox.around(folder, setup=setup) as mounts:
+                    launcher = [*mounts, *wiring.options, "--", *INIT, *wiring.launcher]
+                    outcome = self._run(launcher, wiring, command, folder, setup)
         ended = f"exit status {outcome.exit_code}, {time.monotonic() - began:.1f} s"
         tell(f"$ {command}  ({ended})", outcome.output)
         return outcome
@@ -173,15 +184,17 @@ class Shell:
         except (OSError, ValueError) as error:
             raise EditError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
 
-    def _run(self, launcher: list[str], command: str, folder: Path, setup: bool) -> Outcome:
+    def _run(
+        self, launcher: list[str], wiring: Wiring, command: str, folder: Path, setup: bool
+    ) -> Outcome:
         marker = f"{self._marker}{uuid.uuid4().hex}"
         older = set(psutil.pids())
         try:
             process = subprocess.Popen(
                 [*self._caps.launcher(), *launcher, self._program, "-c", command],
                 cwd=folder,
-                env=self._environments[setup] | {MARKER: marker},
-                stdin=subprocess.DEVNULL,
+                env={**wiring.env, MARKER: marker},
+                stdin=wiring.stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
@@ -208,7 +221,8 @@ class Shell:
             if limit
             else self._caps.note(status, capture.ends(SHOWN_BYTES))
         )
-        note, timed_out = (met + self._free_a_full_disk()).encode(), limit == self._time_limit
+        note = (wiring.note() + met + self._free_a_full_disk()).encode()
+        timed_out = limit == self._time_limit
         # What `setup` prints may hold a secret that later commands are not given.
         is_kept = capture.size > SHOWN_BYTES and not setup
         return Outcome(
@@ -231,17 +245,17 @@ class Shell:
 
     def _follow(self, process: subprocess.Popen[bytes], pipe: int, capture: _Capture) -> str | None:
         """Collect output until the process ends, or meets a limit. Returns that limit in words."""
-        measured = time.monotonic()
-        deadline = measured + self._timeout
+        due, deadline = time.monotonic() + TICK_SECONDS, time.monotonic() + self._timeout
         with _exit_of(process) as exited, selectors.DefaultSelector() as selector:
             selector.register(pipe, selectors.EVENT_READ)
             selector.register(exited, selectors.EVENT_READ)
             while (now := time.monotonic()) < deadline:
                 self._heed_stop()
-                if now - measured >= TICK_SECONDS:
-                    measured = now
+                if now >= due:
                     if cap := self._caps.exceeded(process.pid):
                         return cap
+                    # Counting is slow where there are many processes, and is then done less often.
+                    due = now + min(max(TICK_SECONDS, 20 * (time.monotonic() - now)), 1)
                 for key, _ in selector.select(min(TICK_SECONDS, deadline - now)):
                     if key.fd == exited:
                         return None

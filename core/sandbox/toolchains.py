@@ -49,6 +49,15 @@ _NAMING_PATHS = (
     "GIT_SSL_CAINFO",
 )
 _MAX_LINKS = 8
+PYTHON = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+"""The agent's interpreter, outside any virtual environment. Every sandbox shows it."""
+
+
+def path_outside(workspace: Path | None) -> str:
+    """The agent's PATH, without the folders in which a command may have put a program."""
+    folders = _paths(os.pathsep.join(os.get_exec_path()))
+    trusted = (f for f in folders if not (workspace and f.resolve().is_relative_to(workspace)))
+    return os.pathsep.join(map(str, trusted))
 
 
 def toolchains(env: Mapping[str, str], root: Path) -> set[Path]:
@@ -56,7 +65,7 @@ def toolchains(env: Mapping[str, str], root: Path) -> set[Path]:
     on_path = _paths(env["PATH"])
     found = {path for name in _NAMING_PATHS for path in _paths(env.get(name, ""))}
     found.add(Path.home() / ".tool-versions")
-    programs = [Path(sys.executable)]
+    programs = [Path(sys.executable), PYTHON]
     folders = {folder for folder in on_path if not folder.is_relative_to(root)}
     for folder in folders:
         with suppress(OSError):

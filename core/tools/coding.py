@@ -11,9 +11,8 @@ from prefect_gitea.editing.guards import doubts, object_once
 from prefect_gitea.editing.replace import replace_once
 from prefect_gitea.errors import DeniedError, EditError
 from prefect_gitea.safety.policy import Tier
-from prefect_gitea.safety.web import fetch
+from prefect_gitea.safety.web import Browser
 from prefect_gitea.sandbox.shell import Shell
-from prefect_gitea.settings import Settings
 from prefect_gitea.tools.built_in import built_in, tools_of
 from prefect_gitea.tools.folder_rules import FolderRules
 from prefect_gitea.tools.handlers import Tool, Toolbox
@@ -30,19 +29,19 @@ def coding_tools(
     protected: Sequence[str] = (),
     *,
     scope: Sequence[str] | None = None,
-    settings: Settings | None = None,
+    browser: Browser | None = None,
     stop: threading.Event | None = None,
     seen_by: Shell | None = None,
 ) -> Toolbox:
-    """Read-only without a shell. `scope` limits the file tools, and `settings` adds `web_fetch`.
+    """Read-only without a shell. `scope` limits the file tools, and `browser` adds `web_fetch`.
 
     In a private copy, the tools find files where the commands of the shell `seen_by` do.
     """
     root = root.resolve()
     rules = FolderRules(root)
     tools = tools_of(Reader(root, stop, shell, rules))
-    if settings:
-        tools += tools_of(Web(settings))
+    if browser:
+        tools += tools_of(Web(browser))
     if shell:
         tools += tools_of(Writer(root, shell, rules, protected, scope))
     if seen_by and seen_by.original != root:
@@ -74,12 +73,12 @@ def _in_copy(tool: Tool, original: Tool | None, root: Path, shell: Shell) -> Too
 
 @dataclass(frozen=True)
 class Web:
-    settings: Settings
+    browser: Browser
 
-    @built_in(Tier.SAFE, when=lambda web: web.settings.network is not False)
+    @built_in(Tier.SAFE, when=lambda web: web.browser.settings.network is not False)
     def web_fetch(self, url: str) -> str:
         """Get a web page's text."""
-        return fetch(url, self.settings)
+        return self.browser.fetch(url)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What is kept of a base commit: the files that its set-up installed, and how its check ended."""
+"""What is kept of a base commit: its set-up's files and hosts, and how its check ended."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from prefect_gitea.digest import digest
+from prefect_gitea.safety.network import Host, Network
 from prefect_gitea.sandbox.environment import environment
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace import relocation
@@ -52,11 +53,11 @@ class BaseCache:
         self._commit = base_commit
         self._notify = notify
 
-    def restore_installed(self) -> bool:
-        """Copy in what `setup` made for these lock files. True if it need not run.
+    def restore_installed(self, network: Network) -> bool:
+        """Copy in what `setup` made for these lock files, and allow the hosts that it used.
 
-        It may have built something from the source. So another commit gets only the dependencies,
-        and `setup` has to run over them.
+        Returns True if it need not run. It may have built something from the source, so another
+        commit gets only the dependencies, and `setup` has to run over them.
         """
         if self._untracked():  # the clone is not new
             return False
@@ -64,6 +65,7 @@ class BaseCache:
             if not (entry := self._find(self._installed, INSTALLED_DAYS)):
                 return False
             kept = json.loads((entry / "installed.json").read_text())
+            network.learn(map(Host.parse, kept["hosts"]))
             whole = self._at_base and kept["commit"] == self._commit
             parts = [part for part in kept["parts"] if whole or _is_dependency(Path(part))]
             try:
@@ -73,7 +75,7 @@ class BaseCache:
                 return False
         return whole
 
-    def keep_installed(self) -> None:
+    def keep_installed(self, network: Network) -> None:
         """Keep what `setup` has just made. A failure to do so costs only the next run's time."""
         if not self._at_base:
             return
@@ -92,7 +94,8 @@ class BaseCache:
                 with self._store.writing(self._installed) as entry:
                     mentions = relocation.copy_out(state, entry / "files", parts)
                     kept = {"commit": commit, "parts": parts, "mentions": mentions}
-                    (entry / "installed.json").write_text(json.dumps(kept))
+                    hosts = {"hosts": sorted(map(str, network.learned))}
+                    (entry / "installed.json").write_text(json.dumps(kept | hosts))
                     (entry / "born").write_text(str(born))
             self._store.trim()
         except OSError as error:
@@ -128,14 +131,15 @@ class BaseCache:
         variables = environment(nowhere / "clone", nowhere / "home", settings, setup=True)
         programs = [Path(found) for name in _TOOLCHAINS if (found := shutil.which(name))]
         toolchains = [(program.resolve(), program.stat().st_size) for program in programs]
-        confinement = (settings.sandbox, settings.mounts, settings.setup_mounts)
+        proxied = not settings.network  # Only then are the hosts recorded.
+        confinement = (settings.sandbox, proxied, settings.mounts, settings.setup_mounts)
         key = digest(self._setup, files, sorted(variables.items()), toolchains, confinement)
         return f"installed-{key}"
 
     def _check(self, command: str) -> str:
         """The entry's name. Dependencies that were installed anew have their check run anew."""
         born = self._born(entry) if (entry := self._store.find(self._installed)) else None
-        limits = (self._settings.timeout, self._settings.network)
+        limits = (self._settings.timeout, self._settings.network, self._settings.allow_host)
         return f"check-{digest(self._commit, command, self._installed, born, limits)}"
 
     def _find(self, name: str, days: int) -> Path | None:

@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from prefect_gitea.digest import digest
-from prefect_gitea.errors import GitError
+from prefect_gitea.errors import AgentError, GitError
+from prefect_gitea.safety.network import Host
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace import lfs
 from prefect_gitea.workspace.base_cache import BaseCache
@@ -93,7 +94,8 @@ class Clone:
         """The workspace, under the base commit's rules. Its `set_up` is left to the caller.
 
         `untouched` promises that no command has run in `state`, and that no file was changed. Only
-        then, and while the base commit is checked out, is anything written to the cache.
+        then, and while the base commit is checked out, is anything written to the cache, and may
+        `setup` reach any public host.
         """
         root, state, settings = self.root, self.root.parent, self._settings
         config = RepositoryConfig.load(root, base_commit, settings, self.remote.name)
@@ -103,7 +105,32 @@ class Clone:
         trusted = base_commit if untouched else None
         cache = BaseCache(self._store, root, config.setup, settings, trusted, self._notify)
         with open_shell(root, state, settings, self._stop, self._notify) as shell:
-            yield Workspace(root, state, shell, config, is_clone=True, cache=cache)
+            yield Workspace(
+                root,
+                state,
+                shell,
+                config,
+                is_clone=True,
+                cache=cache,
+                trusted=untouched and self._git.commit_id("HEAD") == base_commit,
+                base_hosts=lambda: self._hosts_of(base_commit),
+            )
+
+    def _hosts_of(self, base_commit: str) -> frozenset[Host]:
+        """The hosts that the base's set-up uses, found in a clone of its own."""
+        self._notify("Setting up the base branch, to learn which hosts it needs.")
+        state = self.root.parent / "base"
+        clone = Clone(self.remote, state, self._settings, self._stop, self._notify)
+        remove(state)
+        try:
+            clone.make()
+            clone.check_out("base", base_commit)
+            with clone.open(base_commit, untouched=True) as workspace:
+                with suppress(AgentError):  # Those that it reached before it failed still count.
+                    workspace.set_up()
+                return workspace.shell.network.learned
+        finally:
+            remove(state)
 
     def _copy_updated_mirror(self) -> bool:
         """Fetch what is new, and copy the mirror. False if there is none, or it is damaged."""

@@ -12,6 +12,7 @@ from prefect_gitea.sandbox import scratch
 from prefect_gitea.sandbox.bubblewrap import Bubblewrap, bubblewrap
 from prefect_gitea.sandbox.environment import environment, furnish
 from prefect_gitea.sandbox.mounts import Sandbox
+from prefect_gitea.sandbox.namespace import Namespace
 from prefect_gitea.sandbox.origin import Origin
 from prefect_gitea.sandbox.reaper import reap, reaper
 from prefect_gitea.sandbox.shell import Shell
@@ -42,8 +43,9 @@ def open_shell(
     with reaper(marker) as guard:
         env = environment(original, state / "home", settings, setup=False)
         sandbox = program and Sandbox(program, root, state, settings, env, repository_view, origin)
+        namespace = Namespace(original, state, settings, notify)
         try:
-            yield Shell(root, state, settings, stop, sandbox, guard, marker, origin)
+            yield Shell(root, state, settings, stop, sandbox, namespace, guard, marker, origin)
         finally:
             scratch.remove_large(state / "tmp")
 

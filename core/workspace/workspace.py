@@ -2,11 +2,12 @@
 
 import fcntl
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from prefect_gitea.errors import AgentError, UsageError
+from prefect_gitea.safety.network import Host
 from prefect_gitea.sandbox.shell import Outcome, Shell
 from prefect_gitea.workspace.attempts import Attempts, roll_back_crash
 from prefect_gitea.workspace.base_cache import BaseCache
@@ -26,7 +27,14 @@ class Workspace:
         config: RepositoryConfig,
         is_clone: bool,
         cache: BaseCache | None = None,
+        *,
+        trusted: bool = False,
+        base_hosts: Callable[[], Iterable[Host]] = tuple,
     ) -> None:
+        """`trusted` says that neither a model nor a pull request has shaped the files or `state`.
+
+        `base_hosts` finds out which hosts the set-up uses where that is so.
+        """
         roll_back_crash(root, state, shared_with_user=not is_clone)
         self.root = root
         self.shell = shell
@@ -37,6 +45,8 @@ class Workspace:
         self._state = state
         self._is_clone = is_clone
         self._was_set_up = False
+        self._trusted = trusted
+        self._base_hosts = tuple if trusted else base_hosts
         self.take_snapshot()
 
     def take_snapshot(self) -> None:
@@ -63,10 +73,11 @@ class Workspace:
             return
         # A later call follows a change, which must neither reach the cache nor be hidden by it.
         cache, self._was_set_up = None if self._was_set_up else self.cache, True
+        trusted, self._trusted = self._trusted, False
         with self.attempts.open(None) as attempt:
             outcome = None
-            if not (cache and cache.restore_installed()):
-                outcome = self.shell.run(command, setup=True)
+            if not (cache and cache.restore_installed(self.shell.network)):
+                outcome = self.run_setup(command, trusted)
             self.setup_failure = failure = outcome if outcome and not outcome.ok else None
             if failure and not self.config.setup_detected:
                 raise AgentError(f"setup failed: {command}\n{failure.output[-2000:]}")
@@ -82,11 +93,19 @@ class Workspace:
             self.snapshot.accept(written)
             attempt.clean = True
         if outcome and cache:
-            cache.keep_installed()
+            cache.keep_installed(self.shell.network)
         if written and self.config.setup_detected:
             # Ignored, they stay out of the patch when a change to a manifest runs `setup` again.
             exclude(self.root, written)
             self.take_snapshot()
+
+    def run_setup(self, command: str, trusted: bool = False) -> Outcome:
+        """Run a set-up. If it is refused a host that the base's own uses, it runs again with it."""
+        outcome, network = self.shell.run(command, setup=True, trusted=trusted), self.shell.network
+        if refused := network.refused:
+            ask, self._base_hosts = self._base_hosts, tuple
+            network.learn(ask())
+        return outcome if network.refused == refused else self.shell.run(command, setup=True)
 
     def replay(self, patches: Sequence[Patch]) -> tuple[set[str], set[str]]:
         """Apply what is missing of the patches. Returns those files, and any altered since."""

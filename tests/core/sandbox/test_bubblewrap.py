@@ -1,8 +1,6 @@
-import json
 import os
 import socket
 import subprocess
-import sys
 import threading
 from contextlib import ExitStack
 from pathlib import Path
@@ -141,17 +139,6 @@ def test_a_command_in_a_scratch_worktree_writes_only_there(sandboxed, root, home
     assert not run(f"touch {root}/new", cwd=scratch).ok
 
 
-def test_the_network_is_on_unless_turned_off_and_always_for_setup(sandboxed, root):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        connect = f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}"
-        assert sandboxed(root)(connect).ok
-        offline = sandboxed(root, network=False)
-        assert not offline(connect).ok
-        assert offline(connect, setup=True).ok
-    own = "import socket as s; s.create_connection((a := s.create_server(('127.0.0.1', 0))).getsockname())"  # noqa: E501
-    assert offline(f'{sys.executable} -c "{own}"').ok
-
-
 def test_a_unix_socket_outside_the_workspace_is_absent(sandboxed, root, home):
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(home / "s"))
@@ -208,27 +195,6 @@ def builds(run, setup, check):
     installed = run(setup, setup=True)
     assert installed.ok, installed.output
     return run(check).output.strip()
-
-
-def existing(*names):
-    return [name for name in names if Path(name).expanduser().exists()]
-
-
-def test_a_python_project_installs_a_dependency_and_runs_offline(sandboxed, root):
-    run = sandboxed(root, network=False, setup_mounts=existing("~/.config/pip", "~/.pip"))
-    setup = f"{sys.executable} -m venv .venv && .venv/bin/pip install -q six==1.16.0"
-    assert (
-        builds(run, setup, ".venv/bin/python -c 'import six; print(six.__version__)'") == "1.16.0"
-    )
-
-
-def test_a_node_project_installs_a_dependency_and_runs_offline(sandboxed, root, monkeypatch):
-    put_on_path(monkeypatch, "npm", "nodejs")
-    script = "node -p \"require('is-number')('7')\""
-    manifest = {"dependencies": {"is-number": "7.0.0"}, "scripts": {"test": script}}
-    write(root / "package.json", json.dumps(manifest))
-    run = sandboxed(root, network=False, setup_mounts=existing("~/.npmrc"))
-    assert builds(run, "npm install --no-audit --no-fund", "npm test --silent") == "true"
 
 
 def test_a_go_project_builds_and_runs_offline(sandboxed, root, monkeypatch):

@@ -12,6 +12,7 @@ from prefect_gitea.run.suggestion import project_check, suggested_config
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.clone import Clone, Remote
 from prefect_gitea.workspace.config import PATH
+from tests.support.internet import Site, internet  # noqa: F401
 from tests.support.runs import checkout, git
 from tests.support.sandbox import need_sandbox
 
@@ -149,3 +150,40 @@ def test_a_detected_set_up_may_fail_and_can_be_turned_off_and_a_given_one_stops(
     rules = [{"match": "acme/*", "setup": "echo no; false"}]
     with pytest.raises(AgentError, match="setup failed"), opened(repository=rules):
         pass
+
+
+DOWNLOADING = {
+    ".gitea/agent.toml": 'setup = "sh install"',
+    "install": "test -e node_modules || curl -fsS --create-dirs -o node_modules/a cdn.example",
+    ".gitignore": "node_modules",
+}
+POSTINSTALL = {"install": "curl -fsS cdn.example && { curl -s other.example; true; }"}
+
+
+@pytest.fixture
+def site(internet):  # noqa: F811
+    with Site() as server:
+        internet.public(server, "cdn.example", "other.example")
+        yield server
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_changed_setup_reaches_only_the_hosts_of_the_bases(origin, opened, site, kept):
+    checkout(origin, DOWNLOADING)
+    if kept:
+        with opened():
+            pass
+    with opened() as workspace:
+        (workspace.root / "install").write_text(POSTINSTALL["install"])
+        workspace.set_up()
+        assert workspace.shell.network.refused == ("other.example",)
+    assert [host for host, _ in site.seen] == ["cdn.example"] * 2
+
+
+def test_a_pull_requests_setup_gets_the_hosts_of_a_base_that_was_never_set_up(origin, opened, site):
+    checkout(origin, DOWNLOADING)
+    git(origin, "switch", "-qc", "proposed")
+    checkout(origin, POSTINSTALL)
+    with opened(branch="proposed") as workspace:
+        assert workspace.shell.network.refused == ("other.example",)
+    assert {host for host, _ in site.seen} == {"cdn.example"}
