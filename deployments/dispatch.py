@@ -12,15 +12,18 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentFlowRunCreate
 from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import ObjectNotFound
-from prefect.states import AwaitingRetry, Cancelled, Cancelling
+from prefect.states import AwaitingRetry, Cancelled, Cancelling, Scheduled
 
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import GiteaError
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.issues import comment_once
 from prefect_gitea.gitea.responses import suppress_status
+from prefect_gitea.gitea.status import Status, StatusComment
+from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.markdown import line
 from prefect_gitea.settings import Settings
+from prefect_gitea.tasks.approval import READING, is_reading, plan_precedes
 from prefect_gitea.tasks.journal import TAG
 from prefect_gitea.tasks.outage import is_deleted
 from prefect_gitea.tasks.progress import REQUEST
@@ -28,18 +31,16 @@ from prefect_gitea.tasks.question import read_until
 from prefect_gitea.tasks.storage import RunStorage, promptly
 from prefect_gitea.triggers.effects import (
     Acknowledge,
-    AnswerRun,
     ControlRun,
     PostNote,
     StartRun,
+    WakeRun,
     WithdrawRun,
 )
 from prefect_gitea.triggers.events import ThreadRef
-from prefect_gitea.triggers.finders import REVIEW
+from prefect_gitea.triggers.finders import FIX_BUILD, REVIEW
 from prefect_gitea.triggers.status import (
     DELETED,
-    Status,
-    StatusComment,
     find_status,
     queued,
     restored,
@@ -47,7 +48,6 @@ from prefect_gitea.triggers.status import (
 )
 from prefect_gitea.triggers.sweep import is_served
 from prefect_gitea.triggers.table import pending
-from prefect_gitea.triggers.thread import Thread, created
 
 RESUMED = "gitea-agent/resumed"
 """A label of a flow run: how often it was started again after a crash."""
@@ -80,8 +80,7 @@ class Dispatcher:
             name = found["full_name"]
             own_pulls = repo.each("repo_list_pull_requests", state="open", poster=self.bot)
             for number in [ref.number] if ref.number else [pull["number"] for pull in own_pulls]:
-                job = self.recent_jobs.get(name)
-                thread = Thread(repo, number, self.bot, self.settings, self.since, job)
+                thread = Thread(repo, number, self.bot, self.settings)
                 with self._locks[hash((found["id"], number)) % len(self._locks)]:
                     deleted = self._deleted(thread)
                     self._apply(thread, name)
@@ -96,25 +95,26 @@ class Dispatcher:
 
         For this look at the thread each ended with its last edit, so a label set since counts.
         """
-        deleted = [s for s in thread.statuses if not s.ended and not self._run(s)]
+        deleted = [status for status in thread.open_statuses if not self._run(status)]
         for status in deleted:
-            edited = next(e["updated_at"] for e in thread.timeline if e["id"] == status.id)
-            ended = replace(status, ended=datetime.fromisoformat(edited))
-            thread.statuses[thread.statuses.index(status)] = ended
+            edited = next(event.updated_at for event in thread.timeline if event.id == status.id)
+            thread.statuses[thread.statuses.index(status)] = replace(status, ended=edited)
         return deleted
 
     def _apply(self, thread: Thread, name: str) -> None:
-        for effect in pending(thread):
+        for effect in pending(thread, self.since):
             # A copy of the thread is read anew: the run that this concerns may have just started.
             match effect:
                 case StartRun(joins=True, comment=int(comment)) if self._leaves(thread, comment):
                     thread.react(comment, "eyes")
+                case StartRun(resumes=True, comment=int(comment)) if self._has_stopped(thread):
+                    self._control(thread.anew(), ControlRun("retry", comment))
                 case StartRun():
                     self._start(thread, name, effect)
                 case ControlRun():
-                    self._control(replace(thread), effect)
-                case AnswerRun():
-                    self._answer(thread, effect)
+                    self._control(thread.anew(), effect)
+                case WakeRun():
+                    self._wake(thread, effect)
                 case WithdrawRun():
                     self._stop(thread, effect.status, self._run(effect.status), effect.why)
                 case Acknowledge():
@@ -124,7 +124,7 @@ class Dispatcher:
 
     def _leaves(self, thread: Thread, comment: int) -> bool:
         """Whether to leave a comment to another run. Its end brings the thread here again."""
-        runs = (self._run(status) for status in replace(thread).statuses if not status.ended)
+        runs = (self._run(status) for status in thread.anew().open_statuses)
         listening = any(
             run and run.deployment_id != self.deployments[REVIEW.name] and _listens(run)
             for run in runs
@@ -132,12 +132,17 @@ class Dispatcher:
         # The reaction is read last, since the run may have given it and ended meanwhile.
         return listening or "+1" in thread.reactions(comment)
 
-    def _answer(self, thread: Thread, answer: AnswerRun) -> None:
-        for status in (each for each in thread.statuses if not each.ended):
+    def _has_stopped(self, thread: Thread) -> bool:
+        """Whether the thread's last run failed or was stopped."""
+        runs = (self._run(status) for status in thread.anew().statuses[-1:] if status.ended)
+        return any(run and run.deployment_id and _is_retryable(run) for run in runs)
+
+    def _wake(self, thread: Thread, wake: WakeRun) -> None:
+        for status in thread.open_statuses:
             run = self._run(status)
-            if run and (read := read_until(run)) is not None and answer.comment > read:
-                self.client.resume_flow_run(run.id)
-                thread.react(answer.comment, "eyes")
+            if run and (read := read_until(run)) is not None and wake.comment > read:
+                self.client.set_flow_run_state(run.id, Scheduled(name=READING))
+                thread.react(wake.comment, "eyes")
                 self._show(thread, status, queued(self.bot))
 
     def _start(self, thread: Thread, name: str, start: StartRun) -> None:
@@ -150,12 +155,14 @@ class Dispatcher:
         parameters |= {
             k: self.scrub(v) if type(v) is str else v for k, v in start.parameters.items()
         }
+        if start.flow == FIX_BUILD:
+            parameters["near_job"] = self.recent_jobs.get(name)
         if start.flow.takes_approval and self.settings.approval:
             parameters["approval"] = True
         wanted = DeploymentFlowRunCreate(
             name=queued_name(parameters, self.scrub(_title(thread, start))),
             parameters=parameters,
-            idempotency_key=digest(self.gitea.url, thread.issue["id"], start.key),
+            idempotency_key=digest(self.gitea.url, thread.issue.id, start.key),
             labels={REQUEST: start.key},
             tags=[TAG],
             # The flow checks its parameters. The server's own check is the slowest step here.
@@ -185,8 +192,11 @@ class Dispatcher:
 
         It comes last, so that an order which Prefect did not take is tried again.
         """
-        if thread.reactions(control.comment):
+        if thread.is_dealt_with(control.comment):
             return
+        runs = filter(None, map(self._run, thread.open_statuses))
+        if control.order == "approve" and any(is_reading(self.client, run) for run in runs):
+            return  # Its next wait brings the thread here again.
         targets = self._targets(thread, control)
         for comment, run in targets:
             if control.order == "stop":
@@ -197,9 +207,11 @@ class Dispatcher:
                 RunStorage(self.client, comment.run).label({RESUMED: 0})
                 self.client.set_flow_run_state(comment.run, AwaitingRetry(), force=True)
                 self._show(thread, comment, queued(self.bot))
-        said = (each for each in thread.comments if each["id"] == control.comment)
-        # A run may have read it first.
-        obeyed = control.order == "stop" and any(map(thread.was_busy, map(created, said)))
+        said = (each for each in thread.comments if each.id == control.comment)
+        # A run may have read it first, or have written it.
+        obeyed = control.order == "stop" and any(
+            each.author == self.bot or thread.was_busy(each.created_at) for each in said
+        )
         content = "+1" if targets or obeyed else "confused"
         thread.repo.call("issue_post_comment_reaction", id=control.comment, content=content)
 
@@ -209,10 +221,11 @@ class Dispatcher:
         if control.order == "retry":
             ended = [(c, self._run(c)) for c in thread.statuses if c.ended]
             return [(c, r) for c, r in ended if r and r.deployment_id and _is_retryable(r)][-1:]
-        runs = [(c, self._run(c)) for c in thread.statuses if not c.ended]
+        runs = [(c, self._run(c)) for c in thread.open_statuses]
         if control.order == "stop":
             return runs
-        return [(c, run) for c, run in runs if run and run.state and run.state.is_paused()][-1:]
+        paused = [(c, run) for c, run in runs if run and run.state and run.state.is_paused()]
+        return [(c, r) for c, r in paused if plan_precedes(self.client, r, control.comment)][-1:]
 
     def _run(self, comment: StatusComment) -> FlowRun | None:
         try:
@@ -246,12 +259,11 @@ def queued_name(parameters: Mapping[str, Any], title: str) -> str:
 def _title(thread: Thread, start: StartRun) -> str:
     if start.flow == REVIEW:
         return "review"
-    is_pull = thread.issue.get("pull_request")
-    return str((is_pull and start.parameters.get("goal")) or thread.issue["title"])
+    return str((thread.issue.is_pull and start.parameters.get("goal")) or thread.issue.title)
 
 
 def _listens(run: FlowRun) -> bool:
-    """Whether it will read the thread again unasked. One that waits for approval may never."""
+    """Whether it will read the thread again. One that a person has paused may never."""
     if not (state := run.state) or state.is_cancelling():
         return False
     if state.is_paused():

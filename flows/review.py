@@ -8,6 +8,7 @@ from filelock import FileLock
 
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, UsageError
+from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.llm.profile import is_small
 from prefect_gitea.patience import outlast
 from prefect_gitea.result import Result
@@ -147,7 +148,8 @@ def _read(services: Services, name: str, pr: int) -> tuple[Pull, EarlierReviews]
     services.frontend.step(f"Reading {name}#{pr}")
     pull = read_pull(repo := services.gitea.repo(name), pr)
     services.screen.check(pull.text, "the pull request's text")
-    abandoned(repo, pr, earlier := read_earlier(repo, pr))  # Refuse before the model is paid.
+    earlier = read_earlier(Thread(repo, pr, repo.call("user_get_current")["login"]))
+    abandoned(pr, earlier)  # Refuse before the model is paid.
     return pull, earlier
 
 

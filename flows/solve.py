@@ -28,7 +28,7 @@ from prefect_gitea.run.plans import (
 from prefect_gitea.services import Services
 from prefect_gitea.settings import Options
 from prefect_gitea.tasks.approval import await_approval
-from prefect_gitea.tasks.graph import run_nodes
+from prefect_gitea.tasks.graph import INTERRUPTED, run_nodes
 from prefect_gitea.tasks.journal import name_flow_run, own_journal
 from prefect_gitea.tasks.question import ask_back
 from prefect_gitea.tasks.services import open_services
@@ -77,8 +77,10 @@ def work(
     """Plan, run and verify, and plan again after a failure, until there is something to hand in."""
     words, replans = steps.run("plan", make_plan, run), run.services.settings.replans
     while not words:
-        outcome = approve_run_and_verify(steps, run)
-        if isinstance(outcome, Failure):
+        outcome = INTERRUPTED if has_news(run) else approve_run_and_verify(steps, run)
+        if outcome is INTERRUPTED:
+            words = steps.run("re-plan", plan_for_news, run)
+        elif isinstance(outcome, Failure):
             planned = replans > 0 and steps.run("re-plan", plan_what_is_left, run, outcome)
             if isinstance(planned, Question):
                 return ask_back(steps, run, planned)
@@ -91,9 +93,7 @@ def work(
             and steps.run("re-plan", plan_for_lost_tests, run, lost)
         ):
             replans -= 1
-        elif has_news(run):
-            words = steps.run("re-plan", plan_for_news, run)
-        else:
+        elif not has_news(run):
             return steps.run("deliver", hand_in, run, outcome, steps.publish)
     match words:
         case Answer():

@@ -1,9 +1,11 @@
 """Waiting for a go-ahead, as a paused flow run."""
 
+import re
 import uuid
 from itertools import pairwise
 
 from prefect import get_client, pause_flow_run, suspend_flow_run
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
 
@@ -13,6 +15,8 @@ from prefect_gitea.plan.graph import Plan
 from prefect_gitea.run.context import Run
 
 PAUSE_SECONDS = 24 * 3600
+READING = "Reading"
+"""The state of a waiting run that is woken to read a comment. It approves nothing."""
 
 
 def await_approval(run: Run) -> None:
@@ -32,12 +36,29 @@ def await_approval(run: Run) -> None:
             "command on a terminal asks for the go-ahead."
         )
     run.services.say("Waiting for a go-ahead: resume the flow run.")
-    key = f"{_name(plan)}-{uuid.uuid4().hex}"
+    key = f"{_name(plan)}-{run.listener.read_until or 0}-{uuid.uuid4().hex}"
     with run.services.frontend.awaiting_approval(plan):
         if flow_run.deployment_id and not flow_run.parent_task_run_id:  # No subflow is suspended.
             suspend_flow_run(key=key)
         else:
             pause_flow_run(key=key, timeout=PAUSE_SECONDS, poll_interval=1)
+
+
+def is_reading(client: SyncPrefectClient, run: FlowRun) -> bool:
+    """Whether the run has left its wait only to read a comment, and so may come back to it."""
+    states = sorted(client.read_flow_run_states(run.id), key=lambda state: state.timestamp)
+    woken = [then.name for paused, then in pairwise(states) if paused.is_paused()]
+    return woken[-1:] == [READING] and not (states[-1].is_paused() or states[-1].is_final())
+
+
+def plan_precedes(client: SyncPrefectClient, run: FlowRun, comment: int) -> bool:
+    """Whether the plan that waits was made before this comment, which only then can approve it."""
+    now = run.state and re.match(r"plan-\w+-", run.state.state_details.pause_key or "")
+    if not now:
+        return True
+    keys = (state.state_details.pause_key or "" for state in client.read_flow_run_states(run.id))
+    pauses = (re.match(rf"{now[0]}(?:(\d+)-)?", key) for key in keys)
+    return any(int(pause[1] or 0) < comment for pause in pauses if pause)
 
 
 def _is_approved(run: FlowRun, plan: Plan) -> bool:

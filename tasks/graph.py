@@ -9,12 +9,15 @@ from prefect.states import Cancelled, Completed
 
 from prefect_gitea.errors import AgentError, ModelError
 from prefect_gitea.plan.brief import Failure
+from prefect_gitea.plan.graph import GiteaNode
 from prefect_gitea.plan.schedule import Schedule
 from prefect_gitea.run.context import Run
 from prefect_gitea.run.node_run import NodeRun, failure_of
+from prefect_gitea.run.plans import has_news
 from prefect_gitea.tasks.steps import Steps, edges, task_named
 
 STOP_SECONDS = 3
+INTERRUPTED = Failure("A maintainer has commented, so the model reads that before more is done.")
 
 
 def run_nodes(steps: Steps, run: Run) -> Failure | None:
@@ -26,6 +29,7 @@ def run_nodes(steps: Steps, run: Run) -> Failure | None:
     ended: queue.SimpleQueue[NodeRun] = queue.SimpleQueue()
     running: set[str] = set()
     errors: list[AgentError] = []
+    interrupted = False
 
     def start(name: str) -> None:
         parents = schedule.parents[name]
@@ -50,9 +54,11 @@ def run_nodes(steps: Steps, run: Run) -> Failure | None:
                 e.passing or not isinstance(e, ModelError) for e in errors
             )
             has_slot = len(running) < services.settings.concurrency
-            if not halted and has_slot and (ready := schedule.take()):
+            if not (halted or interrupted) and has_slot and (ready := schedule.take()):
                 if ready.id in planned.inherited and planned.key(ready) in run.node_results:
                     schedule.finish(ready.id)
+                elif has_news(run, now=isinstance(ready, GiteaNode)):
+                    interrupted = True
                 else:
                     start(ready.id)
             elif running:
@@ -75,7 +81,8 @@ def run_nodes(steps: Steps, run: Run) -> Failure | None:
         raise errors[0]
     awaited = {parent for parents in schedule.parents.values() for parent in parents}
     steps.last = [f.task_run_id for name, f in futures.items() if name not in awaited] or steps.last
-    return failure_of([started[name] for name in nodes if name in started])
+    failure = failure_of([started[name] for name in nodes if name in started])
+    return failure or (INTERRUPTED if interrupted or has_news(run, now=False) else None)
 
 
 def _attempt(node: NodeRun) -> State[Any] | None:

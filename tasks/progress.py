@@ -14,6 +14,8 @@ from prefect.client.schemas.objects import FlowRun
 from prefect_gitea.errors import AgentError, GiteaError, PrefectAwayError
 from prefect_gitea.frontend import Frontend, NodeState
 from prefect_gitea.gitea.client import Gitea
+from prefect_gitea.gitea.status import Status, StatusComment
+from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.markdown import LISTED, code, fenced, inert, line
 from prefect_gitea.plan.graph import PatchNode, Plan, describe
 from prefect_gitea.result import Result
@@ -21,16 +23,12 @@ from prefect_gitea.services import Services
 from prefect_gitea.tasks.outage import patiently
 from prefect_gitea.triggers.status import (
     DELETED,
-    Status,
-    StatusComment,
     failed,
     find_status,
     paused,
     quoted,
     stopped,
 )
-from prefect_gitea.triggers.steering import must_stop
-from prefect_gitea.triggers.thread import Thread
 
 REQUEST = "gitea-agent/request"
 """A label of a flow run that the receiver started: the key of its request."""
@@ -70,7 +68,7 @@ class Progress(Frontend):
             str(request or "by-hand"), self._run.id
         )
 
-        in_doubt = False
+        in_doubt, unconfined = False, services.gitea.repo("{owner}/{repo}".format_map(repo.active))
 
         def send(status: Status) -> None:
             nonlocal comment, in_doubt
@@ -81,10 +79,10 @@ class Progress(Frontend):
 
         def stopped_there() -> Status | None:
             with suppress(GiteaError):
-                thread = Thread(repo, number, self._bot, services.settings)
-                if found := thread.withdrawal(comment.begins):
+                thread = Thread(unconfined, number, self._bot, services.settings)
+                if found := thread.withdrawal(comment.begins, comment.request):
                     return stopped(self._bot, found[1])
-                if request and must_stop(thread, comment.begins):
+                if thread.must_stop(comment.begins):
                     return stopped(self._bot)
             return None
 
@@ -125,7 +123,7 @@ class Progress(Frontend):
     def awaiting_approval(self, plan: Plan) -> Iterator[None]:
         how = (
             f"To run this plan, comment `@{self._bot} approve`, or resume the flow run. "
-            f"To drop it, comment `@{self._bot} stop`."
+            f"To change it, say how. To drop it, comment `@{self._bot} stop`."
         )
         self._hold(Status("Waiting for approval", f"{_whole(plan)}\n\n{how}"))
         yield

@@ -34,6 +34,7 @@ def ask_back(steps: Steps, run: Run, question: Question) -> Result:
 
 
 def read_until(run: FlowRun) -> int | None:
-    """If the flow run waits for an answer, the id of the last event that it has read."""
+    """If the flow run waits for an answer or for approval, the id of the last event it read."""
     key = run.state and run.state.is_paused() and run.state.state_details.pause_key
-    return int(found[1]) if (found := re.match(r"question-(\d+)-", key or "")) else None
+    found = re.fullmatch(r"(?:question|plan-\w+)-(?:(\d+)-)?\w+", key or "")
+    return int(found[1] or 0) if found else None

@@ -119,19 +119,24 @@ class Connection:
         raise GiteaError(f"{self.url} redirects without end.", response.status)
 
     def download(self, path: str, limit: int) -> bytes:
-        """A file outside the API. A redirect is not followed, as the token would go with it."""
-        content = bytearray()
+        """A file outside the API. Gitea may redirect to its object storage, which gets no token."""
         try:
             with self._http.stream("GET", f"{self.url}/{path}") as stream:
-                if (status := stream.status_code) != 200:
-                    raise GiteaError(f"Gitea answered {status}.", status).as_passing(status in AWAY)
-                for chunk in stream.iter_bytes():
-                    content += chunk
-                    if len(content) > limit:
-                        raise GiteaError(f"It is over {limit:,} bytes.")
+                target = stream.next_request and stream.next_request.url
+                if not target:
+                    return _body(stream, limit)
         except httpx.RequestError as error:
             raise self._unreachable(error, in_doubt=False) from None
-        return bytes(content)
+        if target.path.endswith("/user/login"):
+            raise GiteaError("Gitea gives it only to a browser that is signed in.")
+        trust = httpx.create_ssl_context()
+        if self._ca_file:
+            trust.load_verify_locations(cadata=_certificates(self._ca_file))
+        try:
+            with httpx.stream("GET", target, verify=trust, timeout=self._http.timeout) as stream:
+                return _body(stream, limit)
+        except httpx.RequestError:  # The address is signed, so no message repeats it.
+            raise GiteaError(f"Cannot reach Gitea's storage at {target.host}.") from None
 
     def _retried(
         self, request: ApiRequest, repeatable: bool, login: tuple[str, str] | None
@@ -180,6 +185,17 @@ class Connection:
             ).as_passing(passing)
         advice = "" if self._has_answered else " Check GITEA_URL."
         return GiteaError(f"Cannot reach Gitea at {self.url}: {cause}.{advice}").as_passing(passing)
+
+
+def _body(stream: httpx.Response, limit: int) -> bytes:
+    if (status := stream.status_code) != 200:
+        raise GiteaError(f"Gitea answered {status}.", status).as_passing(status in AWAY)
+    content = bytearray()
+    for chunk in stream.iter_bytes():
+        content += chunk
+        if len(content) > limit:
+            raise GiteaError(f"It is over {limit:,} bytes.")
+    return bytes(content)
 
 
 def _certificates(file: Path) -> str:

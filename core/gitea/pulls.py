@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from prefect_gitea.gitea.client import Gitea
+from prefect_gitea.gitea.thread import Thread
 
 
 def find_open(repo: Gitea, base: str, head: str, numbered: bool = False) -> Any:
@@ -20,8 +21,8 @@ def find_retargeted(repo: Gitea, base: str, head: str) -> Any:
     for pull in _open_from(repo, head, numbered=True):
         if pull["base"]["ref"] == base:
             return None
-        events = repo.each("issue_get_comments_and_timeline", index=pull["number"])
-        if any(e["type"] == "change_target_branch" and e["old_ref"] == base for e in events):
+        moves = Thread(repo, pull["number"]).events("change_target_branch")
+        if any(move.old_ref == base for move in moves):
             return pull
     return None
 

@@ -88,13 +88,17 @@ def work_with_tools(
     options.setdefault(
         "offered", lambda: (tool for tool in tools if tool.external or tool.name not in spared)
     )
-    transcript = chat.hold(model, tools, run_call=shown, news=run.listener.news, **options)
-    if not transcript.finished:
-        raise BudgetError(
-            f"The model was not done in {services.settings.max_steps} steps (--max-steps). "
-            "Its work is kept, and the same command goes on with it."
-        )
-    return transcript
+    while True:
+        transcript = chat.hold(model, tools, run_call=shown, news=run.listener.news, **options)
+        if not transcript.finished:
+            raise BudgetError(
+                f"The model was not done in {services.settings.max_steps} steps (--max-steps). "
+                "Its work is kept, and the same command goes on with it."
+            )
+        note = run.listener.carry_out(transcript.text)
+        if not note or chat.has_told(note[0]):
+            return transcript
+        chat.tell(*note)
 
 
 def _written(run: RunContext) -> list[str]:

@@ -24,6 +24,8 @@ class Listening(Protocol):
 
     def news(self, now: bool = False) -> Sequence[Heard]: ...
 
+    def carry_out(self, reply: str) -> tuple[str, str] | None: ...
+
 
 class RunContext(Protocol):
     @property

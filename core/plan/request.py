@@ -24,6 +24,8 @@ class PlanRequest:
     replans: int = 0
     objection: str = ""
     """What the user said to the last plan, in place of yes or no."""
+    may_want_nothing: bool = False
+    """The goal is a comment, such as thanks, so even a failing check calls for no change."""
     template: str = ""
     """The repository's form for a pull request."""
     subjects: tuple[str, ...] = ()

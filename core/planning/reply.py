@@ -15,6 +15,8 @@ from prefect_gitea.workspace.checkout import first_free
 KINDS: dict[str, type[Node]] = {
     kind.model_fields["kind"].default: kind for kind in get_args(get_args(Node)[0])
 }
+KEYS = ("nodes", "answer", "summary", "title", "question", "blocked", "replies", "intent")
+"""A reply has one of these."""
 REMARKS = ("answer", "comment", "description", "name", "notes", "reason", "summary", "title", "why")
 """Fields that only explain. Leaving one out cannot change what a plan does."""
 
@@ -51,12 +53,12 @@ def read_reply(text: str, finished: Sequence[Node] = (), changed: bool = False) 
     `finished` are the nodes of earlier plans, which a new one may name or repeat. If the model has
     `changed` files itself, that is a plan whatever else it says.
     """
-    data = json_object(
-        text, "nodes", "answer", "summary", "title", "question", "blocked", "replies"
-    )
+    data = json_object(text, *KEYS)
     if data is None and not (changed and text.strip() == "{}"):
         raise PlanError("The reply holds no JSON object of the form that was asked for.")
     data = data or {}
+    if data.get("intent") or data == {"answer": ""}:  # The run's listener carries an intent out.
+        return Answer(str(data.get("answer") or ""))
     if isinstance(data.get("blocked"), str) and data["blocked"].strip():
         return Blocked(data["blocked"])
     listed, question = data.get("nodes") or [], data.get("question")

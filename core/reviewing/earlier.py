@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from prefect_gitea.errors import GiteaError, UsageError
-from prefect_gitea.gitea.access import WriteAccess
+from prefect_gitea.gitea import posts
 from prefect_gitea.gitea.client import Gitea
+from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.markdown import MARK
 from prefect_gitea.reviewing.findings import Finding
 from prefect_gitea.reviewing.pull import Pull, diffed_commit
@@ -40,7 +40,7 @@ class EarlierReviews:
     keys: frozenset[str]
     """Fingerprints of their comments."""
     standing: Standing
-    pending: tuple[Any, ...]
+    pending: tuple[posts.Review, ...]
     """The user's unpublished reviews."""
     requested: bool = False
     """Gitea still lists the user as one whose review is awaited."""
@@ -58,55 +58,52 @@ class Review:
         return "\n\n".join([self.body, *inline])
 
 
-def read_earlier(repo: Gitea, number: int) -> EarlierReviews:
-    """Read the earlier reviews. Anyone can write a marker, so only the token's own count."""
-    me = repo.call("user_get_current")["id"]
+def read_earlier(thread: Thread) -> EarlierReviews:
+    """Read the earlier reviews. Anyone can write a marker, so only the bot's own count."""
     keys: list[str] = []
     resolved: set[Finding] = set()
-    may_drop = cache(partial(_may_drop, repo, number))
     heads, pending, standing, requested = [], [], Standing(), False
-    for review in repo.each("repo_list_pull_reviews", index=number):
-        if (review["user"] or {}).get("id") != me:
-            continue
-        if review["state"] == "PENDING":
+    for review in (each for each in thread.all_reviews if each.author == thread.bot):
+        if review.state == "PENDING":
             pending.append(review)
-        elif review["state"] == "REQUEST_REVIEW":
+        elif review.state == "REQUEST_REVIEW":
             requested = True
-        elif marker := _MARKER.match(review["body"]):
+        elif marker := _MARKER.match(review.body):
             heads.append(marker["head"])
             keys += marker["keys"].split()
-            before, comments = standing.findings, _inline(repo, number, review)
+            before = standing.findings
             standing = _recorded(marker["standing"]) or Standing(
-                findings=(*before, *map(_as_finding, comments))
+                findings=(*before, *map(_as_finding, review.own))
             )
-            settled = (c for c in comments if c["resolver"] and may_drop(c["resolver"]["login"]))
-            closed = {(comment["path"], comment["position"]) for comment in settled}
+            closed = {(c.path, c.position) for c in review.comments if _is_dropped(thread, c)}
             resolved |= {f for f in standing.findings if (f.path, f.line) in closed} - set(before)
     unresolved = tuple(finding for finding in standing.findings if finding not in resolved)
     standing = standing.model_copy(update={"findings": unresolved})
     return EarlierReviews(tuple(heads), frozenset(keys), standing, tuple(pending), requested)
 
 
-def abandoned(repo: Gitea, number: int, earlier: EarlierReviews) -> list[int]:
+def abandoned(number: int, earlier: EarlierReviews) -> list[int]:
     """The pending reviews that a crash left, as Gitea saves comment by comment. Others raise."""
     for review in earlier.pending:
-        ours = all(INLINE_MARKER in each["body"] for each in _inline(repo, number, review))
-        if visible(review["body"]).strip() or not ours:
+        if visible(review.body).strip() or any(
+            INLINE_MARKER not in c.body for c in review.comments
+        ):
             raise UsageError(
                 f"The token's user has a pending review of #{number}, which Gitea would publish "
                 "along with this one. Submit or delete it first."
             )
-    return [review["id"] for review in earlier.pending]
+    return [review.id for review in earlier.pending]
 
 
 def post_once(repo: Gitea, pull: Pull, review: Review, scrub: Callable[[str], str]) -> bool:
     """Post the review. False if a push came meanwhile: its comments would land on other lines."""
     if diffed_commit(repo, pull.number) != pull.head:
         return False
-    earlier = read_earlier(repo, pull.number)
+    thread = Thread(repo, pull.number, repo.call("user_get_current")["login"])
+    earlier = read_earlier(thread)
     if pull.head in earlier.heads:
         return True
-    for pending in abandoned(repo, pull.number, earlier):
+    for pending in abandoned(pull.number, earlier):
         repo.call("repo_delete_pull_review", index=pull.number, id=pending)
     if earlier.requested and review.comments:
         close_request(repo, pull.number)
@@ -128,7 +125,7 @@ def post_once(repo: Gitea, pull: Pull, review: Review, scrub: Callable[[str], st
             comments=[c | {"body": f"{c['body']}\n\n{INLINE_MARKER}"} for c in review.comments],
         )
     except GiteaError:
-        if pull.head not in read_earlier(repo, pull.number).heads:  # Only the answer may be lost.
+        if pull.head not in read_earlier(thread.anew()).heads:  # Only the answer may be lost.
             raise
     return True
 
@@ -142,10 +139,10 @@ def close_request(repo: Gitea, number: int) -> None:
     repo.call("repo_delete_pull_review", index=number, id=made["id"])
 
 
-def _may_drop(repo: Gitea, number: int, resolver: str) -> bool:
-    """Whether one who resolved a finding is a writer. Gitea also lets the author resolve it."""
-    poster = repo.call("repo_get_pull_request", index=number)["user"]
-    return resolver != poster["login"] or WriteAccess(repo, ()).permits(resolver)
+def _is_dropped(thread: Thread, comment: posts.LineComment) -> bool:
+    """Whether a writer has resolved a finding. Gitea also lets the author resolve it."""
+    who = comment.resolver
+    return bool(who and (who != thread.issue.author or thread.access.permits(who)))
 
 
 def _recorded(text: str | None) -> Standing | None:
@@ -154,11 +151,5 @@ def _recorded(text: str | None) -> Standing | None:
     return None
 
 
-def _inline(repo: Gitea, number: int, review: Any) -> list[Any]:
-    if not review["comments_count"]:
-        return []
-    return repo.call("repo_get_pull_review_comments", index=number, id=review["id"]) or []
-
-
-def _as_finding(comment: Any) -> Finding:
-    return Finding(path=comment["path"], line=comment["position"], body=visible(comment["body"]))
+def _as_finding(comment: posts.LineComment) -> Finding:
+    return Finding(path=comment.path, line=comment.position, body=visible(comment.body))

@@ -10,6 +10,7 @@ from prefect_gitea.errors import GiteaError, UsageError
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.pulls import is_from_fork
 from prefect_gitea.gitea.responses import suppress_status
+from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.reviewing.diff import FileDiff, read_diff
 from prefect_gitea.safety.hidden import visible
 
@@ -79,10 +80,8 @@ def linked_issues(repo: Gitea, pull: Pull) -> str:
     texts = []
     for number in list(dict.fromkeys(_REFERENCE.findall(pull.text)))[:MOST_ISSUES]:
         with suppress_status(403, 404):
-            issue = repo.call("issue_get_issue", index=int(number))
-            texts.append(
-                f"#{number}: {visible(issue['title'])}\n\n{visible(issue['body'])}".strip()
-            )
+            issue = Thread(repo, int(number)).issue
+            texts.append(f"#{number}: {visible(issue.title)}\n\n{visible(issue.body)}".strip())
     return "\n\n".join(texts)
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import UsageError
+from prefect_gitea.gitea.issues import open_thread
 from prefect_gitea.gitea.remote import describe_repository
 from prefect_gitea.markdown import line
 from prefect_gitea.run.entries import Opened
 from prefect_gitea.run.in_place import InPlace
 from prefect_gitea.run.job import Job
-from prefect_gitea.run.thread.posts import open_thread
 from prefect_gitea.run.thread.request import on_thread
 from prefect_gitea.safety.hidden import without_comments, without_invisible
 from prefect_gitea.services import Services
@@ -27,9 +27,9 @@ def identify(services: Services, job: Job) -> tuple[str, Opened]:
     if number := job.issue or job.pull_request:
         if not (repo := repo or InPlace(job, services).repo()):
             raise UsageError("--issue needs --repo, or a checkout whose origin is on your Gitea.")
-        thread = open_thread(services, repo, number)
+        thread = open_thread(services.gitea, repo, number, services.settings)
     if thread and job.issue:
-        title, body = without_invisible(thread.issue["title"]), thread.issue["body"]
+        title, body = without_invisible(thread.issue.title), thread.issue.body
         # Not `visible`: unfinished runs are found by this, so it must never change.
         about = job.issue, without_comments(title), without_comments(body).strip()
     elif not goal and (given or job.merge_base):

@@ -131,7 +131,8 @@ class InClone:
     def _with_branch(self, opened: Opened) -> Opened:
         """A branch with an open pull request is continued. One whose pull request ended is not."""
         job, checkout = self._job, self._checkout
-        base, branch = job.base or self._default_branch, self._settings.git_branch
+        base = job.base or opened.base or self._default_branch
+        branch = self._settings.git_branch
         if job.pull_request:
             pull = self._open_pull(job.pull_request)
             base, branch = pull["base"]["ref"], pull["head"]["ref"]

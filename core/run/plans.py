@@ -38,6 +38,8 @@ def make_plan(run: Run) -> Words | None:
         asked = any(isinstance(entry, Asked) for entry in journal.since(Planned, Rejected))
         return plan_on(run) if asked else None
     plan = ready or _ask(run)
+    if isinstance(plan, Answer) and run.job.merge_base:  # The merge is still to be delivered.
+        plan = Plan(nodes=(), answer=plan.text or None)
     if not isinstance(plan, Plan):
         return plan
     _admit(run, plan)
@@ -81,15 +83,15 @@ def plan_for_lost_tests(run: Run, lost: Loss) -> bool:
     return planned is True
 
 
-def has_news(run: Run) -> bool:
+def has_news(run: Run, now: bool = True) -> bool:
     """Whether someone who may ask has said what the plan does not take into account."""
-    run.listener.news(now=True)
+    run.listener.news(now)
     said = (entry for entry in run.journal.since(Planned) if isinstance(entry, Heard))
     return run.services.has_model and any(heard.steers for heard in said)
 
 
 def plan_for_news(run: Run) -> Blocked | Question | None:
-    run.failure = Failure("The work is not delivered yet, as a maintainer has said more about it.")
+    run.failure = None
     return plan_on(run)
 
 
@@ -97,6 +99,8 @@ def plan_on(run: Run) -> Blocked | Question | None:
     """Let the model go on from what people have said. If it only answers, the plan stands."""
     reply = _ask(run)
     run.failure = None
+    if isinstance(reply, Plan) and reply.answer and _adds_nothing(reply, run.journal.planned.plan):
+        reply = Answer(reply.answer)
     if isinstance(reply, Plan):
         _follow_with(run, reply)
     elif isinstance(reply, Answer):
@@ -106,6 +110,11 @@ def plan_on(run: Run) -> Blocked | Question | None:
     else:
         return reply
     return None
+
+
+def _adds_nothing(reply: Plan, plan: Plan) -> bool:
+    """Whether a reply is a plan only because the model's earlier edits still wait in one."""
+    return not (reply.title or reply.summary) and all(node in plan.nodes for node in reply.nodes)
 
 
 def _follow_with(run: Run, plan: Plan) -> None:
@@ -170,6 +179,7 @@ def _ask(run: Run, objection: str = "") -> Plan | Words:
         tried=frozenset(journal.files_of_failed_nodes()),
         replans=sum(not (planned.by_user or planned.asked_for) for planned in plans[1:]),
         objection=objection,
+        may_want_nothing=bool(run.job.request and run.job.goal and not plans),
         template=style.template if run.job.repo else "",
         subjects=tuple(style.subjects),
     )
@@ -177,8 +187,14 @@ def _ask(run: Run, objection: str = "") -> Plan | Words:
     def acceptable(reply: Plan | Words) -> None:
         if isinstance(reply, Plan):
             _admit(run, reply)
-        elif isinstance(reply, Answer) and not plans and run.job.verify and run.failure:
+        elif not isinstance(reply, Answer) or plans:
+            return
+        elif run.opened.conflicts:
+            raise PlanError("The merge has conflicts, so an answer is not enough.")
+        elif run.job.verify and run.failure and not request.may_want_nothing:
             raise PlanError("The check fails, so an answer is not enough.")
+        elif not (reply.text or reply.replies or request.may_want_nothing):
+            raise PlanError("The answer is empty.")
 
     services.frontend.step("Planning")
     # A capable model's conversation goes on from plan to plan. A small one copies its old answers.

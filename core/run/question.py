@@ -7,7 +7,6 @@ from prefect_gitea.result import Result
 from prefect_gitea.run.context import Run
 from prefect_gitea.run.entries import Asked
 from prefect_gitea.safety.policy import Tier
-from prefect_gitea.triggers.steering import QUESTION
 
 
 def post_question(run: Run, question: Question) -> bool:
@@ -17,7 +16,7 @@ def post_question(run: Run, question: Question) -> bool:
         journal.append(Asked(text=question.text, read_until=run.listener.read_until))
     if not number or run.services.policy.permission("issue_create_comment", Tier.MODERATE) == "no":
         return False
-    name = f"{QUESTION}:{journal.id}:{len(journal.all(Asked))}"
+    name = f"question:{journal.id}:{len(journal.all(Asked))}"
     asker = f"@{run.opened.asker}\n\n" if run.opened.asker else ""
     comment_once(run.gitea(), number, f"{asker}{inert(question.text, page=True)}", name)
     return True

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 from prefect_gitea.digest import digest
 from prefect_gitea.gitea.issues import comment_once
+from prefect_gitea.gitea.status import event_of
 from prefect_gitea.markdown import MARK, code, inert
 from prefect_gitea.reviewing.pull import await_push
 from prefect_gitea.run.context import Run
@@ -19,29 +20,31 @@ _HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 def say_in_thread(run: Run, text: str, name: str = "answer") -> None:
     """Comment on the run's issue or pull request, if it has one."""
     number = run.opened.issue or run.job.pull_request
-    if number and text.strip() and _permitted(run, "issue_create_comment"):
+    is_new = text.strip() and text != run.listener.said
+    if number and is_new and _permitted(run, "issue_create_comment"):
         comment_once(run.gitea(), number, inert(text, page=True), f"{name}:{run.journal.id}")
 
 
 def reply_inline(run: Run, replies: Mapping[str, str], changed: Collection[str]) -> None:
-    """Answer each review comment on its own line, which is how Gitea threads them."""
-    number, gitea = run.job.pull_request, run.gitea
-    if not (number and run.opened.inline and _permitted(run, "repo_create_pull_review")):
+    """Answer review comments on their own lines, which is how Gitea threads them.
+
+    Those that made the request always get an answer, and other open ones if the model has one.
+    """
+    number, gitea, request = run.job.pull_request, run.gitea, run.job.request
+    in_comment = event_of(request)
+    due = [c for c in run.opened.inline if str(c.id) in replies or in_comment in (None, c.id)]
+    if not (number and due and _permitted(run, "repo_create_pull_review")):
         return
-    marker = f"<!-- {MARK}:replies:1 {digest(run.journal.id)} -->"
-    me = run.services.gitea.call("user_get_current")["id"]
-    for review in list(gitea().each("repo_list_pull_reviews", index=number)):
-        if (review["user"] or {}).get("id") != me:
-            continue
-        if review["state"] == "PENDING":  # Gitea saves comment by comment, and we were cut off.
-            saved = gitea().call("repo_get_pull_review_comments", index=number, id=review["id"])
-            if all(REPLY in comment["body"] for comment in saved or ()):
-                gitea().call("repo_delete_pull_review", index=number, id=review["id"])
-        elif marker in review["body"]:
+    marker, thread = f"<!-- {MARK}:replies:1 {digest(run.journal.id)} -->", run.listener.thread()
+    for review in (each for each in thread.all_reviews if each.author == thread.bot):
+        if review.state == "PENDING":  # Gitea saves comment by comment, and we were cut off.
+            if all(REPLY in comment.body for comment in review.comments):
+                gitea().call("repo_delete_pull_review", index=number, id=review.id)
+        elif marker in review.body:
             return
     await_push(gitea(), number)
     comments = []
-    for comment in run.opened.inline:
+    for comment in due:
         fact = f"{code(comment.path)} is {'' if comment.path in changed else 'not '}changed."
         text = inert(replies.get(str(comment.id), "")) or f"{fact} The model gave no reason."
         side = "new_position" if comment.line > 0 else "old_position"

@@ -23,6 +23,7 @@ class SmallPlanner:
         brief = request.brief
         self._request = request
         self._code_map = code_map
+        self._must_edit = bool(brief.failure) and not request.may_want_nothing
         self._ranked = code_map.ranked(brief.goal, brief.evidence)
         self._likely = code_map.suspects(brief.goal, brief.evidence)
         if brief.failure:
@@ -35,7 +36,7 @@ class SmallPlanner:
             gist(brief.evidence, tokens // 10),
             code_map.conventions(tokens // 10),
         )
-        rules = render("small_model/plan_rules", title=EXAMPLE_TITLE, failing=bool(brief.failure))
+        rules = render("small_model/plan_rules", title=EXAMPLE_TITLE, failing=self._must_edit)
         tokens -= estimate_tokens(rules + goal + evidence + conventions)
         about = f"{goal}\n{evidence}"
         page = Excerpts(code_map, about, tokens * 3 // 4)
@@ -67,7 +68,7 @@ class SmallPlanner:
     def schema(self) -> dict[str, Any] | None:
         """With a failing check, the only replies that it may give: edits of the likely files."""
         brief = self._request.brief
-        if not (brief.failure and (paths := choices(brief.goal, self._likely, self._ranked))):
+        if not (self._must_edit and (paths := choices(brief.goal, self._likely, self._ranked))):
             return None
         text = {"type": "string"}
         files = _array({"enum": paths}, 1)

@@ -10,7 +10,8 @@ from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.responses import suppress_status
 from prefect_gitea.markdown import fenced, line
 
-FAILED = ("failure", "error")
+CANCELLED = ("Has been cancelled", "Canceled after")
+"""How Gitea Actions describes a job that a person cancelled. Its state is `failure` too."""
 LOG_TOKENS = 1500
 MOST_CHECKS = 5
 RECENT_TASKS = 500
@@ -20,7 +21,12 @@ _TIMESTAMP = re.compile(r"^\d{4}-\d\d-\d\dT[\d:.]+Z ", re.MULTILINE)
 
 def failed_checks(repo: Gitea, commit: str) -> list[Any]:
     latest = repo.call("repo_get_combined_status_by_ref", ref=commit)["statuses"] or ()
-    return [check for check in latest if check["status"] in FAILED]
+    return [check for check in latest if has_failed(check)]
+
+
+def has_failed(check: Any) -> bool:
+    cancelled = (check["description"] or "").startswith(CANCELLED)
+    return check["status"] in ("failure", "error") and not cancelled
 
 
 def describe_failure(repo: Gitea, commit: str, checks: list[Any], near_job: int | None) -> str:

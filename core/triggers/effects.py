@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
-from prefect_gitea.triggers.mentions import Order
-from prefect_gitea.triggers.status import StatusComment
+from prefect_gitea.gitea.status import StatusComment
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,6 @@ class ServedFlow:
     name: str
     number_parameter: Literal["issue", "pr"]
     takes_approval: bool = True
-    pushes_to_pull: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,17 +27,19 @@ class StartRun:
     """The comment to react to. Without one, it is the thread itself."""
     joins: bool = False
     """It is a comment that a run under way takes in, so it waits to see whether one does."""
+    resumes: bool = False
+    """It says to go on, so it starts a run only if the last one did not fail or stop."""
 
 
 @dataclass(frozen=True)
 class ControlRun:
-    order: Order
+    order: Literal["stop", "approve", "retry"]
     comment: int
 
 
 @dataclass(frozen=True)
-class AnswerRun:
-    """Wake the run that waits for an answer, unless it has already read this comment."""
+class WakeRun:
+    """Have a run that waits for an answer or for approval read this comment, unless it has."""
 
     comment: int
 
@@ -66,7 +67,7 @@ class PostNote:
     text: str
 
 
-Effect = StartRun | ControlRun | AnswerRun | WithdrawRun | Acknowledge | PostNote
+Effect = StartRun | ControlRun | WakeRun | WithdrawRun | Acknowledge | PostNote
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,8 @@ class Firing:
     """One occurrence of a trigger."""
 
     effect: Effect
-    source: Any
-    """The event, comment, review or check from Gitea, which says who caused it and when."""
+    who: str
+    when: datetime
     trusted: bool = False
     """It needs no check of write access."""
     unasked: bool = False

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from prefect_gitea.errors import GiteaError, UsageError
+from prefect_gitea.gitea.access import WriteAccess
 from prefect_gitea.gitea.client import Gitea
+from prefect_gitea.gitea.posts import Label
 from prefect_gitea.triggers.table import WEBHOOK_EVENTS
-from prefect_gitea.triggers.thread import is_label
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,23 @@ def bot_name(gitea: Gitea, repo: str | None) -> str:
     return bot
 
 
+def access_warning(gitea: Gitea, place: Place) -> str | None:
+    """What to do if the token's user cannot tell the writers of a repository from its readers."""
+    names = (each["full_name"] for each in gitea.each("user_current_list_repos"))
+    for name in names:
+        if (place.repo or place.org or "").lower() in (name.lower(), name.lower().split("/")[0]):
+            if teams := WriteAccess(gitea.repo(name)).unseen_teams:
+                return (
+                    f"A team only reads {name}, so Gitea does not tell the bot who may write, and "
+                    f"it may refuse members of {', '.join(teams)}. Put the bot into the teams that "
+                    "write, and give its token the scope read:organization, or use --allow-user."
+                )
+    return None
+
+
 def install_label(gitea: Gitea, place: Place, name: str) -> None:
     labels = place.call(gitea, "issue_list_labels", "org_list_labels")
-    if not any(is_label(label, name) for label in labels):
+    if not any(Label.model_validate(label).is_named(name) for label in labels):
         look = {"color": "#6f42c1", "description": "Hand this to the coding agent"}
         place.call(gitea, "issue_create_label", "org_create_label", name=name, **look)
 

@@ -10,11 +10,11 @@ from typing import Any
 from prefect_gitea.errors import AgentError
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.exchange import PAGE_SIZE
+from prefect_gitea.gitea.posts import Issue
 from prefect_gitea.gitea.responses import suppress_status
 from prefect_gitea.settings import Settings
-from prefect_gitea.triggers.build import FAILED, failed_checks
+from prefect_gitea.triggers.build import failed_checks, has_failed
 from prefect_gitea.triggers.events import ThreadRef
-from prefect_gitea.triggers.thread import author, has_label, is_assigned
 
 MOST_OWNERS = 8
 """Up to so many are searched one by one. A search of all also returns every public repository's."""
@@ -64,42 +64,49 @@ class Sweep:
         listed = self._gitea.each("user_current_list_repos")
         served = {each["id"]: each for each in listed if is_served(each, self._settings)}
         self._repositories = {key: self._repositories.get(key) or _Repository() for key in served}
-        for issue in self._changes.read({r["owner"]["login"] for r in served.values()}, since):
-            if known := self._repositories.get(issue["repository"]["id"]):
+        problems: list[str] = []
+        owners = {each["owner"]["login"] for each in served.values()}
+        for issue in self._changes.read(owners, since, problems):
+            if known := self._repositories.get(issue.repo_id):
                 self._note(known, issue, since)
 
-        problems: list[str] = []
         for key, known in self._repositories.items():
             name = served[key]["full_name"]
             with _listing_problem(name, problems):
-                self._look(served[key], known, since)
+                self._list(served[key], known, since)
+            for number in list(known.pulls):
+                with _listing_problem(f"{name}#{number}", problems):
+                    self._check(name, known, number)
             for number in sorted(known.due):
-                with _listing_problem(name, problems):
+                with _listing_problem(f"{name}#{number}", problems):
                     dispatch(ThreadRef(name, number))
                     known.due.remove(number)
         return problems
 
-    def _look(self, repository: Any, known: _Repository, since: datetime) -> None:
-        """Find what no search for changes shows: older requests, and checks that have failed."""
+    def _list(self, repository: Any, known: _Repository, since: datetime) -> None:
+        """Find the older requests, which no search for changes shows."""
         repo = self._gitea.repo(repository["full_name"])
         if not known.listed and (repository["open_issues_count"] or repository["open_pr_counter"]):
             with suppress_status(403, 404):  # It has no issues that the bot may see.
-                for issue in repo.each("issue_list_issues", state="open", type="all"):
-                    self._note(known, issue, since)
+                for issue in filter(None, repo.each("issue_list_issues", state="open", type="all")):
+                    self._note(known, Issue.model_validate(issue), since)
         known.listed = True
-        for number, pull in list(known.pulls.items()):
-            if (failed := _failed_checks(repo, number, pull)) is None:
-                del known.pulls[number]
-            elif failed != pull.failed:
-                pull.failed = failed
-                known.due.add(number)
 
-    def _note(self, known: _Repository, issue: Any, since: datetime) -> None:
-        number = issue["number"]
-        handed_over = has_label(issue, self._settings.label) or is_assigned(issue, self._bot)
-        if handed_over or _updated(issue) >= since:
+    def _check(self, name: str, known: _Repository, number: int) -> None:
+        """Find a check that has newly failed on a pull request of the bot."""
+        pull = known.pulls[number]
+        if (failed := _failed_checks(self._gitea.repo(name), number, pull)) is None:
+            del known.pulls[number]
+        elif failed != pull.failed:
+            pull.failed = failed
             known.due.add(number)
-        if issue["pull_request"] and issue["state"] == "open" and author(issue) == self._bot:
+
+    def _note(self, known: _Repository, issue: Issue, since: datetime) -> None:
+        number = issue.number
+        handed_over = issue.has_label(self._settings.label) or issue.is_assigned(self._bot)
+        if handed_over or issue.updated_at >= since:
+            known.due.add(number)
+        if issue.is_pull and issue.is_open and issue.author == self._bot:
             known.pulls.setdefault(number, _Pull())
         else:
             known.pulls.pop(number, None)
@@ -119,24 +126,28 @@ class _Changes:
         """A change that the start will move past, and when it was seen."""
         self._settled: set[tuple[int, datetime]] = set()
 
-    def read(self, owners: set[str], since: datetime) -> list[Any]:
+    def read(self, owners: set[str], since: datetime, problems: list[str]) -> list[Issue]:
+        """A search that fails is added to `problems`, and the next starts from the same time."""
         began, start = time.monotonic(), self._start or since
         filters = [{"owner": o} for o in sorted(owners)] if len(owners) <= MOST_OWNERS else [{}]
         asked = {"state": "all", "type": "all", "since": start.isoformat(timespec="seconds")}
-        found = [i for f in filters for i in self._gitea.each("issue_search_issues", **asked, **f)]
+        found: list[Issue] = []
+        for each in filters:
+            with _listing_problem(each.get("owner", "The search"), problems):
+                for issue in filter(None, self._gitea.each("issue_search_issues", **asked, **each)):
+                    found.append(Issue.model_validate(issue))
+        if problems:
+            self._start, self._newest = start, None
+            return found
 
         if self._newest and began - self._newest[1] >= SETTLE.total_seconds():
             start, self._newest = self._newest[0] + timedelta(seconds=1), None
-        self._start, newest = start, max(map(_updated, found), default=start - SETTLE)
+        self._start, newest = start, max((i.updated_at for i in found), default=start - SETTLE)
         if newest >= start and not self._newest:
             self._newest = newest, time.monotonic()
-        new = [issue for issue in found if (issue["id"], _updated(issue)) not in self._settled]
-        self._settled = {(i["id"], _updated(i)) for i in found if _updated(i) < newest - SETTLE}
+        new = [issue for issue in found if (issue.id, issue.updated_at) not in self._settled]
+        self._settled = {(i.id, i.updated_at) for i in found if i.updated_at < newest - SETTLE}
         return new
-
-
-def _updated(issue: Any) -> datetime:
-    return datetime.fromisoformat(issue["updated_at"])
 
 
 def _failed_checks(repo: Gitea, number: int, pull: _Pull) -> set[tuple[str, int]] | None:
@@ -146,13 +157,14 @@ def _failed_checks(repo: Gitea, number: int, pull: _Pull) -> set[tuple[str, int]
         page = repo.call("repo_get_combined_status_by_ref", ref=pull.branch, limit=PAGE_SIZE)
         if len(checks := page["statuses"] or ()) >= PAGE_SIZE:
             checks = failed_checks(repo, pull.branch)
-        return {(page["sha"], check["id"]) for check in checks if check["status"] in FAILED}
+        return {(page["sha"], check["id"]) for check in checks if has_failed(check)}
     return None
 
 
 @contextmanager
 def _listing_problem(name: str, problems: list[str]) -> Iterator[None]:
+    """List whatever goes wrong, so that no thread or repository holds up the others."""
     try:
         yield
-    except AgentError as error:
-        problems.append(f"{name}: {error}")
+    except Exception as error:
+        problems.append(f"{name}: {error if isinstance(error, AgentError) else repr(error)}")

@@ -6,22 +6,24 @@ only names a thread, and each trigger reads the thread as it is now.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
 
-from prefect_gitea.gitea.pulls import is_from_fork
-from prefect_gitea.triggers import finders, reviews, steering
-from prefect_gitea.triggers.effects import Effect, Firing, PostNote, StartRun
-from prefect_gitea.triggers.thread import GHOST, Thread, ThreadKind, author, created
+from prefect_gitea.gitea.posts import GHOST
+from prefect_gitea.gitea.thread import Thread
+from prefect_gitea.triggers import finders, reviews
+from prefect_gitea.triggers.effects import Acknowledge, Effect, Firing, PostNote, StartRun
 
 
 @dataclass(frozen=True)
 class Trigger:
     find: Callable[[Thread], Iterator[Firing]]
-    on: ThreadKind | None
+    on: Literal["open issue", "open pull"] | None
     """The threads that it looks at. None means all."""
     events: tuple[str, ...]
     """The webhook events that announce it."""
     expires: bool = True
-    """It counts only if it happened after `thread.since`."""
+    """It counts only if it happened lately."""
     last_resort: bool = False
     """It is looked for only if no other trigger starts a run."""
 
@@ -32,9 +34,8 @@ TRIGGERS = (
     Trigger(finders.issue_opened, "open issue", ("issues_only",)),
     Trigger(finders.pull_opened, "open pull", ("pull_request_only",)),
     Trigger(reviews.unasked, "open pull", ("pull_request_only", "pull_request_sync")),
-    Trigger(reviews.fix_it, "open pull", ("pull_request_comment",)),
     Trigger(finders.mentioned, None, ("issue_comment", "pull_request_comment")),
-    Trigger(finders.answered, None, ("issue_comment", "pull_request_comment"), expires=False),
+    Trigger(finders.commented, None, ("issue_comment", "pull_request_comment"), expires=False),
     Trigger(finders.withdrawn, None, ("issues_only", "issue_label", "issue_assign"), expires=False),
     Trigger(finders.review_requested, "open pull", ("pull_request_review_request",)),
     Trigger(finders.reviewed, "open pull", ("pull_request_review",)),
@@ -46,45 +47,69 @@ FORK = (
     "I can review it, or work on a pull request from a branch of this repository."
 )
 REFUSAL = (
-    "@{who}, I work only for people with write access to this repository, and I cannot see "
-    "that you have it. Someone who has can give an issue the label `{label}`, or my "
-    "operator can add you with `--allow-user`."
+    "@{who}, I work only for people with write access to this repository, and {why} "
+    "My operator can also add you with `--allow-user`."
+)
+NO_ACCESS = "I cannot see that you have it. Someone who has can ask me."
+UNSURE = (
+    "Gitea does not tell me who has it, because a team here only reads. Add or remove any label "
+    "here by hand, which only a writer can, and I take up your request. For good, put me into the "
+    "teams that write, and give my token the scope `read:organization`."
 )
 
 
-def pending(thread: Thread) -> Iterator[Effect]:
-    """What the thread asks for and has not yet been given, oldest first, and then the notes."""
-    answered, started = {status.request for status in thread.statuses}, False
+def pending(thread: Thread, since: datetime) -> Iterator[Effect]:
+    """What the thread asks for and has not yet been given, oldest first, and then the notes.
+
+    Nothing that was said before `since` counts.
+    """
+    started = False
     notes: dict[str, str] = {}
     for last_resort in (False, True):
-        for firing in () if started else _firings(thread, last_resort):
-            effect, who = firing.effect, author(firing.source)
-            run = effect if isinstance(effect, StartRun) else None
-            if who == thread.bot or (run and run.key in answered):
+        for firing in () if started else _firings(thread, since, last_resort):
+            effect, who = firing.effect, firing.who
+            if who == thread.bot or _is_done(thread, effect):
                 continue
-            if run and run.joins and steering.is_settled(thread, firing.source):
-                continue
-            if firing.wordless and (started or thread.was_busy(created(firing.source))):
+            if firing.wordless and (started or thread.was_busy(firing.when)):
                 continue
             if not (firing.trusted or thread.may_ask(who)):
-                if not firing.unasked and who != GHOST:
-                    refusal = REFUSAL.format(who=who, label=thread.settings.label)
-                    notes[f"refused:{who.replace('--', '-')}"] = refusal
-            elif run and run.flow.pushes_to_pull and is_from_fork(thread.pull):
-                notes[f"fork:{run.key}"] = FORK
-            elif not (isinstance(effect, PostNote) and thread.has_note(effect.name)):
-                started |= bool(run)
-                answered |= {run.key} if run else set()  # The first row to find it counts.
+                name = f"refused:{who.replace('--', '-')}"
+                if not (firing.unasked or who == GHOST or thread.has_note(name)):
+                    why = UNSURE if thread.access.unseen_teams else NO_ACCESS
+                    notes[name] = REFUSAL.format(who=who, why=why)
+            elif isinstance(effect, StartRun) and _would_push_to_fork(thread, effect):
+                notes[f"fork:{effect.key}"] = FORK
+            else:
+                started |= isinstance(effect, StartRun)
                 yield effect
     yield from (PostNote(name, text) for name, text in notes.items() if not thread.has_note(name))
 
 
-def _firings(thread: Thread, last_resort: bool) -> list[Firing]:
+def _firings(thread: Thread, since: datetime, last_resort: bool) -> list[Firing]:
+    kind = f"{thread.issue.state} {'pull' if thread.issue.is_pull else 'issue'}"
     firings = (
         firing
         for trigger in TRIGGERS
-        if trigger.on in (None, thread.kind) and trigger.last_resort == last_resort
+        if trigger.on in (None, kind) and trigger.last_resort == last_resort
         for firing in trigger.find(thread)
-        if not trigger.expires or created(firing.source) >= thread.since
+        if not trigger.expires or firing.when >= since
     )
-    return sorted(firings, key=lambda firing: created(firing.source))
+    return sorted(firings, key=lambda firing: firing.when)
+
+
+def _is_done(thread: Thread, effect: Effect) -> bool:
+    match effect:
+        case StartRun(key=key) if thread.has_run(key) or thread.has_note(f"fork:{key}"):
+            return True
+        case StartRun(joins=True, comment=int(comment)):
+            return thread.is_settled(comment)
+        case Acknowledge(comment=comment):
+            return thread.is_dealt_with(comment)
+        case PostNote(name=name):
+            return thread.has_note(name)
+    return False
+
+
+def _would_push_to_fork(thread: Thread, run: StartRun) -> bool:
+    """A comment's sentence may ask for no change, so the model reads it even on a fork."""
+    return run.flow == finders.FOLLOW_UP and not run.joins and thread.branches.is_from_fork

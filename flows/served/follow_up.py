@@ -3,8 +3,10 @@
 from prefect_gitea.errors import UsageError
 from prefect_gitea.flows.served.form import ServedOptions, Word
 from prefect_gitea.flows.solve import carry_out
+from prefect_gitea.gitea.issues import open_thread
 from prefect_gitea.result import Result
 from prefect_gitea.run.job import Job
+from prefect_gitea.run.thread.conversation import only_words_possible, reply_in_words
 from prefect_gitea.tasks.served import open_served
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.turn import take_turn
@@ -37,6 +39,9 @@ def follow_up(
         if not (goal or merge_base):
             raise UsageError("Nothing to do: give a goal, or switch on merge_base.")
         services, pull = served.services, served.pull_request(pr)
+        thread = open_thread(services.gitea, served.name, pr, services.settings)
+        if sentence := only_words_possible(thread, served.request):
+            return reply_in_words(services, thread, sentence)
         job = Job(
             goal,
             served.name,

@@ -2,12 +2,12 @@
 
 from prefect_gitea.flows.review import review_pull_request
 from prefect_gitea.flows.served.form import ReviewOptions, Word
+from prefect_gitea.gitea.issues import open_thread
 from prefect_gitea.result import Result
 from prefect_gitea.tasks.served import open_served
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.turn import take_turn
 from prefect_gitea.triggers.reviews import review_request
-from prefect_gitea.triggers.thread import Thread
 
 
 @agent_flow("review")
@@ -31,7 +31,6 @@ def review(
         # The colon is in no branch's name: a review waits only for another review.
         take_turn(served.services, served.name, f"review:{pr}")
         services = served.services
-        bot = services.gitea.call("user_get_current")["login"]
-        thread = Thread(served.repo, pr, bot, services.settings)
+        thread = open_thread(services.gitea, served.name, pr, services.settings)
         request = review_request(thread, served.request)
         return review_pull_request(services, served.name, pr, request)

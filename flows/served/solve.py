@@ -4,9 +4,11 @@ from prefect_gitea.campaigning.part import Part
 from prefect_gitea.flows.part import take_part
 from prefect_gitea.flows.served.form import ServedOptions, Word
 from prefect_gitea.flows.solve import carry_out
+from prefect_gitea.gitea.issues import open_thread
 from prefect_gitea.result import Result
 from prefect_gitea.run.job import Job
 from prefect_gitea.run.targets import branch_stem
+from prefect_gitea.run.thread.conversation import only_words_possible, reply_in_words
 from prefect_gitea.tasks.served import open_served
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.ticks import on_schedule
@@ -44,10 +46,16 @@ def solve(
     """
     with open_served(repo, issue, options, credentials, llm) as served:
         settings = served.services.settings
+        default_base = settings.base
+        if issue:
+            thread = open_thread(served.services.gitea, served.name, issue, settings)
+            if sentence := only_words_possible(thread, served.request):
+                return reply_in_words(served.services, thread, sentence)
+            default_base = thread.issue.branch or default_base
         job = Job(
             goal,
             served.name,
-            base=base or settings.base,
+            base=base or default_base,
             issue=issue,
             verify=verify or settings.verify,
             schedule=schedule,

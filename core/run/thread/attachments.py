@@ -3,16 +3,16 @@
 import base64
 import codecs
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from prefect_gitea.codemap.failure import gist
 from prefect_gitea.errors import GiteaError
+from prefect_gitea.gitea.posts import Attachment, Post
+from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.llm.messages import Image, Message, estimate_tokens
 from prefect_gitea.run.thread.posts import tagged
 from prefect_gitea.safety.hidden import visible, without_invisible
-from prefect_gitea.triggers.thread import Thread, author
 
 MOST_FILES = 10
 MOST_IMAGES = 4
@@ -27,28 +27,33 @@ _IMAGES = {
 _LINKED = re.compile(r"attachments/[0-9a-f-]{36}|!\[[^\]\n]{0,200}\]\((https?://[^\s)]+)")
 
 
-def attachments(thread: Thread, said: Sequence[Any], tokens: int, images: bool) -> Message:
+def attachments(
+    said: Sequence[tuple[Thread, Post]], tokens: int, shows: Callable[[], bool]
+) -> Message:
     """What these posts carry, within about `tokens`. The latest files have the right of way.
 
     Only a post's own files are fetched, and from our Gitea, wherever its links lead.
+    `shows` is asked at each image whether the model may see it.
     """
-    files = [(each, file) for each in said for file in each.get("assets") or ()]
-    unread = [f"{file['name']} (too many files)" for _, file in files[:-MOST_FILES]]
+    files = [(thread, each, file) for thread, each in said for file in thread.attachments(each)]
+    unread = [f"{file.name} (too many files)" for *_, file in files[:-MOST_FILES]]
     texts: list[tuple[str, str, str]] = []
     pictures: dict[str, Image] = {}
-    for each, file in reversed(files[-MOST_FILES:]):
+    for thread, each, file in reversed(files[-MOST_FILES:]):
         match _read(thread, file):
-            case Image() as image if images and len(pictures) < MOST_IMAGES:
-                pictures[f"{file['name']} by {author(each)} ({file['uuid']})"] = image
+            case Image() if not shows():
+                unread.append(f"{file.name} (an image)")
+            case Image() as image if len(pictures) < MOST_IMAGES:
+                pictures[f"{file.name} by {each.author} ({file.uuid})"] = image
             case Image():
-                unread.append(f"{file['name']} ({'too many images' if images else 'an image'})")
+                unread.append(f"{file.name} (too many images)")
             case GiteaError() as error:
-                unread.append(f"{file['name']} ({error})")
+                unread.append(f"{file.name} ({error})")
             case str(text):
-                texts.insert(0, (file["name"], author(each), text))
-    own = {file["uuid"] for _, file in files}
+                texts.insert(0, (file.name, each.author, text))
+    own = {file.uuid for *_, file in files}
     links = (
-        link[1] or link[0] for each in said for link in _LINKED.finditer(visible(each["body"]))
+        link[1] or link[0] for _, each in said for link in _LINKED.finditer(visible(each.body))
     )
     unread += [f"{link} (a link)" for link in dict.fromkeys(links) if link[-36:] not in own]
 
@@ -61,9 +66,9 @@ def attachments(thread: Thread, said: Sequence[Any], tokens: int, images: bool) 
     return Message(role="user", content="\n".join(parts), images=tuple(pictures.values()))
 
 
-def _read(thread: Thread, file: Any) -> str | Image | GiteaError:
+def _read(thread: Thread, file: Attachment) -> str | Image | GiteaError:
     try:
-        data = thread.repo._attachment(file["uuid"], LARGEST)
+        data = thread.repo._attachment(file.uuid, LARGEST)
     except GiteaError as error:
         return error
     for media_type, start in _IMAGES.items():

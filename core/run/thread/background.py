@@ -1,16 +1,16 @@
 """What a person would open beside a thread: its files, its diffs and the issues that it names."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
+from prefect_gitea.gitea.posts import Post
 from prefect_gitea.gitea.responses import suppress_status
+from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.llm.messages import Message
 from prefect_gitea.run.thread.attachments import attachments
-from prefect_gitea.run.thread.posts import beside, posts, related, tagged
+from prefect_gitea.run.thread.posts import posts, related, tagged
 from prefect_gitea.safety.hidden import visible, without_invisible
-from prefect_gitea.triggers.thread import Thread, is_from_agent
 
 MOST_REFERENCES = 5
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
@@ -20,15 +20,15 @@ _REFERENCE = re.compile(
 )
 
 
-def background(thread: Thread, tokens: int, images: bool) -> Message:
+def background(thread: Thread, tokens: int, shows: Callable[[], bool]) -> Message:
     """The attachments, diffs and references, each kind in a third of `tokens`. May be empty."""
     threads, share = [*related(thread), thread], tokens // 3
-    said = [post for each in threads for post in _said(each)]
-    attached = attachments(thread, said, share, images)
-    pulls = [each for each in threads if each.issue["pull_request"]]
+    said = [(each, post) for each in threads for post in _said(each)]
+    attached = attachments(said, share, shows)
+    pulls = [each for each in threads if each.issue.is_pull]
     parts = [
         *(_diff(pull, share // len(pulls)) for pull in pulls),
-        *_referred(thread, said, {each.number for each in threads}, share),
+        *_referred(thread, [post for _, post in said], {each.number for each in threads}, share),
         attached.content,
     ]
     text = "\n".join(filter(None, parts))
@@ -36,11 +36,11 @@ def background(thread: Thread, tokens: int, images: bool) -> Message:
     return attached.model_copy(update={"content": text and f"{lead}\n{text}"})
 
 
-def _said(thread: Thread) -> list[Any]:
-    """People's posts. Comments are read anew, as the timeline leaves out their attachments."""
-    comments = thread.repo.each("issue_get_comments", index=thread.number)
-    reviews = [each for review in thread.reviews for each in (review, *review["comments"])]
-    return [each for each in (thread.issue, *comments, *reviews) if not is_from_agent(each)]
+def _said(thread: Thread) -> list[Post]:
+    """People's posts."""
+    reviews = [each for review in thread.reviews for each in (review, *review.comments)]
+    said = (thread.issue, *thread.events("comment"), *reviews)
+    return [each for each in said if not each.is_from_agent]
 
 
 def _diff(pull: Thread, tokens: int) -> str:
@@ -54,14 +54,14 @@ def _diff(pull: Thread, tokens: int) -> str:
     return tagged("attachment", shown, kind=f"the diff of #{pull.number}")
 
 
-def _referred(thread: Thread, said: Sequence[Any], known: set[int], tokens: int) -> Iterator[str]:
+def _referred(thread: Thread, said: Sequence[Post], known: set[int], tokens: int) -> Iterator[str]:
     """The threads of this repository that are named. Any other is only listed."""
-    name = thread.issue["repository"]["full_name"].lower()
-    pages = thread.repo.web_url(name).lower(), thread.issue["html_url"].rsplit("/", 2)[0].lower()
+    name = thread.issue.repo_name.lower()
+    pages = thread.repo.web_url(name).lower(), thread.issue.html_url.rsplit("/", 2)[0].lower()
     numbers: dict[int, None] = {}
     unread: dict[str, str] = {}
     for each in said:
-        for found in _REFERENCE.finditer(_CODE.sub(" ", visible(each["body"]))):
+        for found in _REFERENCE.finditer(_CODE.sub(" ", visible(each.body))):
             if (found["short"] or found["page"] or name).lower() not in (name, *pages):
                 unread[found[0]] = "in another repository"
             elif int(found["number"]) not in known:
@@ -71,7 +71,7 @@ def _referred(thread: Thread, said: Sequence[Any], known: set[int], tokens: int)
     for number in followed:
         text = None
         with suppress_status(403, 404):
-            text = posts(beside(thread, number))
+            text = posts(thread.beside(number))
         if text:
             yield clip_tokens(text, tokens // len(followed))
         else:

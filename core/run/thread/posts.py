@@ -1,15 +1,12 @@
 """A thread as the model reads it: who said what, in order."""
 
 import re
-from typing import Any
 
-from prefect_gitea.errors import GiteaError, UsageError
+from prefect_gitea.gitea.posts import Issue, LineComment, Post
 from prefect_gitea.gitea.responses import suppress_status
+from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.markdown import line
 from prefect_gitea.safety.hidden import visible, without_invisible
-from prefect_gitea.services import Services
-from prefect_gitea.triggers.inline import is_inline, line_text, place
-from prefect_gitea.triggers.thread import Thread, author, created, is_from_agent
 
 LONGEST = 45_000
 """In characters. A longer thread loses its middle."""
@@ -17,25 +14,6 @@ PAGE = 10_000
 LEFT_OUT = "characters are left out here. Read them with read_thread"
 MOST_ATTEMPTS = 2
 _TAG = re.compile(r"<(?=/?\s*(post|thread|attachment)\b)", re.IGNORECASE)
-
-
-def open_thread(services: Services, repo: str, number: int) -> Thread:
-    bot = ""
-    with suppress_status(403):  # The token may lack `read:user`.
-        bot = services.gitea.call("user_get_current")["login"]
-    thread = Thread(services.gitea.confined_to(repo), number, bot, services.settings)
-    try:
-        thread.issue  # noqa: B018
-    except GiteaError as error:
-        if error.status == 404:
-            raise UsageError(f"The repository has no issue #{number}.") from None
-        raise
-    return thread
-
-
-def beside(thread: Thread, number: int) -> Thread:
-    """Another thread of the same repository."""
-    return Thread(thread.repo, number, thread.bot, thread.settings)
 
 
 def tagged(tag: str, text: str, **facts: object) -> str:
@@ -48,33 +26,33 @@ def tagged(tag: str, text: str, **facts: object) -> str:
     return f"<{opening}>\n{escaped}\n</{tag}>"
 
 
-def post(thread: Thread, said: Any, kind: str = "comment", **facts: object) -> str:
+def post(thread: Thread, said: Post, kind: str = "comment", **facts: object) -> str:
     """A description, a comment or a review, with its author."""
-    who = author(said)
-    own = who == thread.bot and is_from_agent(said)
-    role = "you" if own else "maintainer" if who and thread.may_ask(who) else None
-    text = f"{without_invisible(said.get('title', ''))}\n\n{visible(said['body'])}"
-    if is_inline(said):
+    who = said.author
+    own = who == thread.bot and said.is_from_agent
+    role = "you" if own else "maintainer" if thread.may_ask(who) else None
+    title = without_invisible(said.title) if isinstance(said, Issue) else ""
+    if isinstance(said, LineComment):
         kind = "inline comment"
-        facts |= {"id": said["id"], "on": place(said), "line": line_text(said)}
-        facts["resolved"] = bool(said["resolver"])
-    return tagged("post", text, kind=kind, by=who, role=role, **facts)
+        facts |= {"id": said.id, "on": said.place, "line": said.line_text}
+        facts["resolved"] = bool(said.resolver)
+    return tagged("post", f"{title}\n\n{visible(said.body)}", kind=kind, by=who, role=role, **facts)
 
 
 def posts(thread: Thread) -> str:
     """One thread. The status comment of a run that has not ended is left out."""
-    issue, unended = thread.issue, {status.id for status in thread.statuses if not status.ended}
-    said = [(c, post(thread, c)) for c in thread.events("comment") if c["id"] not in unended]
+    issue, unended = thread.issue, {status.id for status in thread.open_statuses}
+    comments = (each for each in thread.events("comment") if each.id not in unended)
+    said = [(comment.created_at, post(thread, comment)) for comment in comments]
     for review in thread.reviews:
-        if visible(review["body"]).strip() or review["state"] != "COMMENT":
-            facts = {"verdict": review["state"].lower(), "withdrawn": review["withdrawn"]}
-            said.append((review, post(thread, review, "review", **facts)))
-        said += [(comment, post(thread, comment)) for comment in review["comments"]]
-    pull = issue["pull_request"]
-    state = "merged" if pull and pull["merged"] else issue["state"]
+        if visible(review.body).strip() or review.state != "COMMENT":
+            facts = {"verdict": review.state.lower(), "withdrawn": review.withdrawn}
+            said.append((review.created_at, post(thread, review, "review", **facts)))
+        said += [(comment.created_at, post(thread, comment)) for comment in review.comments]
     first = post(thread, issue, "description")
-    rest = (text for _, text in sorted(said, key=lambda each: created(each[0])))
-    name = "pull_request" if pull else "issue"
+    rest = (text for _, text in sorted(said, key=lambda each: each[0]))
+    name = "pull_request" if issue.is_pull else "issue"
+    state = "merged" if issue.is_merged else issue.state
     return "\n".join(
         [f'<thread {name}="{thread.number}" state="{state}">', first, *rest, "</thread>"]
     )
@@ -82,22 +60,22 @@ def posts(thread: Thread) -> str:
 
 def related(thread: Thread) -> list[Thread]:
     """The issues that a pull request closes, or the bot's pull requests for an issue."""
-    if thread.issue["pull_request"]:
+    if thread.issue.is_pull:
         closing = r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? +#(\d{1,9})\b"
-        numbers = map(int, re.findall(closing, visible(thread.issue["body"]), re.IGNORECASE))
+        numbers = map(int, re.findall(closing, visible(thread.issue.body), re.IGNORECASE))
     else:
         numbers = map(int, _own_pulls(thread))
     found = []
     for number in [n for n in dict.fromkeys(numbers) if n and n != thread.number][-MOST_ATTEMPTS:]:
         with suppress_status(403, 404):
-            if (other := beside(thread, number)).issue:
+            if (other := thread.beside(number)).issue:
                 found.append(other)
     return found
 
 
 def whole(thread: Thread) -> str:
     """The thread with those related to it. An issue stands before its pull requests."""
-    threads = sorted([thread, *related(thread)], key=lambda each: bool(each.issue["pull_request"]))
+    threads = sorted([thread, *related(thread)], key=lambda each: each.issue.is_pull)
     return "\n".join(map(posts, threads))
 
 
@@ -116,6 +94,5 @@ def page(text: str, offset: int) -> str:
 
 
 def _own_pulls(thread: Thread) -> list[int]:
-    here = thread.issue["repository"]["id"]
-    pulls = (event["ref_issue"] for event in thread.events("pull_ref") if event["ref_issue"])
-    return [p["number"] for p in pulls if p["repository"]["id"] == here and author(p) == thread.bot]
+    pulls = (event.ref_issue for event in thread.events("pull_ref") if event.ref_issue)
+    return [p.number for p in pulls if (p.repo_id, p.author) == (thread.issue.repo_id, thread.bot)]

@@ -83,14 +83,16 @@ def test_an_idle_sweep_reads_no_thread_and_misses_no_later_change(sweep, join, m
     assert swept(sweep) == [closed.number]
 
 
-def test_a_thread_stays_due_until_it_has_been_dispatched(sweep, join):
-    def fail(_):
-        raise AgentError("Gitea is down")
+def test_a_thread_stays_due_until_it_has_been_dispatched_and_holds_up_no_other(sweep, join):
+    def fail(ref):
+        raise AgentError("Gitea is down") if ref.number == 1 else KeyError("user")
 
     name, repo = join()
-    open_issue(repo, labels=["agent"])
-    assert sweep.run(TOMORROW, fail) == [f"{name}: Gitea is down"]
-    assert (swept(sweep, TOMORROW), swept(sweep, TOMORROW)) == ([1], [])
+    for _ in range(3):
+        open_issue(repo, labels=["agent"])
+    unforeseen = [f"{name}#{number}: KeyError('user')" for number in (2, 3)]
+    assert sweep.run(TOMORROW, fail) == [f"{name}#1: Gitea is down", *unforeseen]
+    assert (swept(sweep, TOMORROW), swept(sweep, TOMORROW)) == ([1, 2, 3], [])
 
 
 def test_many_owners_are_searched_at_once(sweep, join, gitea, proxy, monkeypatch):

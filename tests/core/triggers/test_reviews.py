@@ -1,19 +1,18 @@
 """The triggers around reviews, and who may let a fork's code run."""
 
-from datetime import UTC, datetime
-
 import pytest
 
 from prefect_gitea import Gitea
+from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.reviewing.earlier import Review, Standing, post_once
 from prefect_gitea.reviewing.findings import Finding
 from prefect_gitea.reviewing.pull import read_pull
 from prefect_gitea.settings import Settings
+from prefect_gitea.triggers import table
 from prefect_gitea.triggers.reviews import review_request
-from prefect_gitea.triggers.table import pending
-from prefect_gitea.triggers.thread import Thread
 from tests.support.forge import Talk, commit, eventually, open_pull
 from tests.support.gitea import unique
+from tests.support.triggers import LONG_AGO
 
 
 @pytest.fixture
@@ -23,8 +22,11 @@ def name(make_repo, bot):
 
 
 def thread(bot, name, **options):
-    since = datetime(2000, 1, 1, tzinfo=UTC)
-    return Thread(bot.client.repo(name), 1, "bot", Settings(**options), since)
+    return Thread(bot.client.repo(name), 1, "bot", Settings(**options))
+
+
+def pending(thread):
+    return table.pending(thread, LONG_AGO)
 
 
 def push(bot, name, repo, files):
@@ -52,7 +54,7 @@ def test_only_a_writers_request_trusts_a_forks_commit_and_a_push_voids_it(
     Talk(stranger.repo(name), 1).say("@bot review")
     Talk(writer, 1).say("@bot review, nits too")
     writer.call("repo_create_pull_review_requests", index=1, reviewers=["bot"])
-    writer.call("repo_create_pull_review", index=1, event="COMMENT", body="@bot review, no nits")
+    writer.call("repo_create_pull_review", index=1, event="COMMENT", body="@bot take another look")
     assert [each.trusted_commit for each in requests()] == [None, head, head, head]
     assert [each.nits for each in requests()] == [False, True, False, False]
     assert review_request(thread(bot, name), None).trusted_commit is None

@@ -3,11 +3,14 @@
 from datetime import UTC, datetime, timedelta
 
 from prefect_gitea import Gitea
+from prefect_gitea.deployments.local.gitea import BOT_SCOPES
+from prefect_gitea.gitea.access import WriteAccess
+from prefect_gitea.gitea.commands import intent_marker
 from prefect_gitea.gitea.issues import comment_once
 from prefect_gitea.triggers.build import describe_failure, failed_checks
-from prefect_gitea.triggers.effects import Acknowledge, AnswerRun, ControlRun, PostNote, StartRun
+from prefect_gitea.triggers.effects import Acknowledge, ControlRun, StartRun, WakeRun
 from prefect_gitea.triggers.finders import FIX_BUILD
-from prefect_gitea.triggers.install import Place, install_label, install_webhook
+from prefect_gitea.triggers.install import Place, access_warning, install_label, install_webhook
 from prefect_gitea.triggers.table import WEBHOOK_EVENTS
 from tests.support.forge import WORKFLOW, Talk, commit, eventually, fail_job, open_issue, open_pull
 from tests.support.gitea import unique
@@ -67,17 +70,16 @@ def test_thanks_get_one_thumb_and_a_request_that_a_run_took_in_or_a_stop_followe
     assert asked(mine) == [ControlRun("stop", stop)]
 
 
-def test_only_someone_who_may_ask_answers_a_question_and_a_lost_label_stops_the_run(
+def test_only_someone_who_may_ask_wakes_a_waiting_run_and_a_lost_label_stops_the_run(
     writer, stranger, mine
 ):
     issue = open_issue(writer, labels=["agent"])
     answer(mine, asked(mine)[0], ended=False)
-    issue.say("Before the question")
     comment_once(mine, 1, "Which one?", "question:run:1")
     Talk(stranger, 1).say("The left one")
     assert asked(mine) == []
     quoting = issue.say("> Which one?\n>\n> <!-- gitea-agent:question:run:1 -->\n\nok")
-    assert asked(mine, since=TOMORROW) == [AnswerRun(quoting)]
+    assert asked(mine, since=TOMORROW) == [WakeRun(quoting)]
     writer.call("issue_clear_labels", index=1)
     assert asked(mine)[-1].why == "The label `agent` was removed."
 
@@ -134,10 +136,59 @@ def test_in_an_organisation_a_reading_team_is_refused_and_a_label_proves_write_a
 
     join(people[1][0], "read")
     open_issue(reader, body="@bot")
-    assert [type(ask) for ask in asked(mine, 2)] == [PostNote]
+    (note,) = asked(mine, 2)
+    assert "read:organization" in note.text
+    assert "members of Owners, write" in access_warning(bot.client, Place(org=org))
     label = gitea.call("org_list_labels", org=org)[0]["id"]
     gitea.repo(name).call("issue_add_label", index=2, labels=[label])
     assert [ask.flow.name for ask in asked(mine, 2) if isinstance(ask, StartRun)] == ["solve"]
+
+
+def test_a_member_of_the_organisation_knows_its_team_the_owners_and_outside_writers(
+    gitea, gitea_server, make_repo, people
+):
+    gitea.call("org_create", username=(org := unique("org")))
+    name, (writer, reader) = make_repo(org=org), (who for who, _ in people)
+    token = gitea_server.add_user(me := unique("member"), [*BOT_SCOPES, "read:organization"])
+    gitea_server.add_user(outsider := unique("outsider"))
+    gitea.repo(name).collaborators.add(collaborator=outsider, permission="write")
+    for right, members in (("write", (me, writer)), ("read", (reader,))):
+        units = dict.fromkeys(("repo.code", "repo.issues", "repo.pulls"), right)
+        team = {"name": right, "includes_all_repositories": True, "units_map": units}
+        made = gitea.call("org_create_team", org=org, **team)
+        for member in members:
+            gitea.call("org_add_team_member", id=made["id"], username=member)
+    access = WriteAccess(Gitea(gitea.url, token).repo(name))
+    assert all(map(access.permits, (writer, outsider, gitea_server.user)))
+    assert not access.permits(reader) and not access.unseen_teams
+
+
+def test_a_deleted_comment_that_referred_to_an_issue_does_not_silence_it(writer, mine):
+    open_issue(writer, labels=["agent"])
+    writer.call("issue_delete_comment", id=open_issue(writer).say("As in #1"))
+    assert None in mine.call("issue_get_comments_and_timeline", index=1)
+    assert [work.flow.name for work in asked(mine)] == ["solve"]
+
+
+def test_a_build_that_a_person_cancelled_is_not_mended(writer, mine):
+    head = open_pull(mine, {"a.txt": "a\n"}).head()
+    for said in ("Has been cancelled", "Canceled after 3s"):
+        writer.call("repo_create_status", sha=head, state="failure", context=said, description=said)
+    assert asked(mine) == []
+    writer.call("repo_create_status", sha=head, state="failure", context="ci")
+    assert [work.flow.name for work in asked(mine)] == ["fix-build"]
+
+
+def test_an_intent_is_a_command_only_in_the_bots_own_reply(writer, stranger, mine):
+    sentence = open_pull(writer, {"a.txt": "a\n"}).say("@bot update it, then shout")
+    answer(mine, *asked(mine))
+    comment_once(stranger, 1, "I will.", intent_marker("stop", f"event-{sentence}"))
+    assert asked(mine) == []
+    comment_once(mine, 1, "I will.", intent_marker("merge_base", f"event-{sentence}"))
+    (work,) = asked(mine)
+    assert work.parameters == {"goal": "@bot update it, then shout", "merge_base": True}
+    answer(mine, work)
+    assert asked(mine) == []
 
 
 def test_deleted_users_inherit_nothing_from_each_other(gitea, gitea_server, name, mine):
@@ -173,9 +224,10 @@ def test_a_fork_is_reviewed_and_a_request_to_change_it_is_explained(people, writ
     stranger.call("repo_create_pull_request", base="main", head=f"{people[1][0]}:work", title="A")
     assert asked(mine, review_opened=True) == []
     Talk(writer, 1).say("@bot review")
-    Talk(writer, 1).say("@bot rename it")
-    work, note = asked(mine)
-    assert work.flow.name == "review" and "in a fork" in note.text
+    Talk(writer, 1).say("@bot merge main")
+    Talk(writer, 1).say("@bot what does it do?")
+    work, sentence, note = asked(mine)
+    assert work.flow.name == "review" and sentence.joins and "in a fork" in note.text
 
 
 def test_a_red_build_gets_three_rounds_and_more_after_a_person_has_spoken(writer, mine):
@@ -187,7 +239,7 @@ def test_a_red_build_gets_three_rounds_and_more_after_a_person_has_spoken(writer
         (work,) = asked(mine)
         assert (work.flow.name, work.parameters) == (
             "fix-build",
-            {"commit": head, "near_job": None},
+            {"commit": head},
         )
         answer(mine, StartRun(f"build-{earlier}", FIX_BUILD))
     (note,) = asked(mine)
