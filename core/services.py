@@ -66,6 +66,8 @@ class Services:
         """Rewords errors, if whoever reads them has no command line."""
         self.repo: str | None = None
         """The repository that the flow works on, once that is known."""
+        self.fence: Callable[[], None] = self.heed_stop
+        """As `heed_stop`, but a flow asks Prefect. It stands before what cannot be undone."""
         self.draft = ResultDraft()
         self._load_gitea = load_gitea
         self._load_model = load_model

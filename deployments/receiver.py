@@ -19,14 +19,18 @@ Accept = Callable[[str, Event], Future[None] | None]
 """Takes an event and its type. Gives None to ignore it, or else what ends when it is recorded."""
 
 
-def receiver(secret: str | None, accept: Accept) -> FastAPI:
+def receiver(secret: str | None, accept: Accept, problems: Callable[[], list[str]]) -> FastAPI:
     """The web application that takes deliveries. Without a secret, it accepts none."""
     app = FastAPI(openapi_url=None)
     deliveries = 0
 
     @app.get("/health")
-    async def health() -> dict[str, str | int]:
-        return {"status": "ok", "deliveries": deliveries}
+    def health() -> JSONResponse:
+        if found := problems():
+            return JSONResponse(
+                {"status": "down", "problems": found, "deliveries": deliveries}, 503
+            )
+        return JSONResponse({"status": "ok", "deliveries": deliveries})
 
     @app.post("/webhook")
     async def webhook(request: Request) -> JSONResponse:

@@ -9,7 +9,9 @@ from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 
+import httpx
 import uvicorn
+from anyio.from_thread import start_blocking_portal
 from fastapi import FastAPI
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
@@ -23,6 +25,7 @@ from prefect_gitea.deployments.dispatch import Dispatcher
 from prefect_gitea.deployments.inbox import Inbox
 from prefect_gitea.deployments.receiver import receiver
 from prefect_gitea.deployments.supervisor import Supervisor
+from prefect_gitea.deployments.wakeups import on_state_changes
 from prefect_gitea.deployments.webhook import webhook_secret
 from prefect_gitea.deployments.worker import RUN_COMMAND, Worker
 from prefect_gitea.digest import digest
@@ -33,11 +36,17 @@ from prefect_gitea.sandbox.bubblewrap import probe
 from prefect_gitea.sandbox.reaper import MARKER, reaper
 from prefect_gitea.settings import Settings
 from prefect_gitea.tasks.journal import TAG
+from prefect_gitea.tasks.outage import client_retries
 from prefect_gitea.triggers.events import Event
 from prefect_gitea.triggers.install import bot_name
 from prefect_gitea.triggers.sweep import Sweep
 
-SUPERVISE_SECONDS = 3
+WATCH_SECONDS = 3
+SUPERVISE_SECONDS = 30
+"""A change of a state wakes the supervisor sooner."""
+REST_SECONDS = 1
+"""The least time between two rounds of a job that is woken."""
+HEALTH_SECONDS = 2
 LOOK_BACK = timedelta(days=1)
 """How long before the last complete sweep, or the first start, a mention still counts."""
 
@@ -76,13 +85,20 @@ def serving(settings: Settings, host: str = "127.0.0.1", port: int = 0) -> Itera
             swept.write(started)
             dispatcher.since = started - LOOK_BACK
 
+        def problems() -> list[str]:
+            found = [] if _is_ready(client) else ["The Prefect server does not answer."]
+            return found + ["The worker is not running."] * bool(worker and not worker.is_healthy())
+
+        worker = None
         if not settings.pool:
             stack.enter_context(reaper(marker := uuid.uuid4().hex))
             worker = stack.enter_context(Worker(settings, {MARKER: marker}))
-            stack.enter_context(_every(SUPERVISE_SECONDS, worker.keep_running, on_error))
-        stack.enter_context(_http(receiver(secret, accept), listener))
+            stack.enter_context(_every(WATCH_SECONDS, worker.keep_running, on_error))
+        stack.enter_context(_http(receiver(secret, accept, problems), listener))
         stack.enter_context(_every(settings.sweep_seconds, sweep_once, on_error))
-        stack.enter_context(_every(SUPERVISE_SECONDS, Supervisor(dispatcher).run, on_error))
+        wake = stack.enter_context(_every(SUPERVISE_SECONDS, Supervisor(dispatcher).run, on_error))
+        portal = stack.enter_context(start_blocking_portal())
+        stack.callback(portal.start_task_soon(on_state_changes, wake).cancel)
         yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
@@ -124,6 +140,16 @@ def _dispatcher(settings: Settings, client: SyncPrefectClient, stack: ExitStack)
     )
 
 
+def _is_ready(client: SyncPrefectClient) -> bool:
+    """Whether the Prefect server answers from its database, and lets us in."""
+    try:
+        with client_retries(0):
+            client.request("POST", "/variables/count", json={}, timeout=HEALTH_SECONDS)
+    except httpx.HTTPError:
+        return False
+    return True
+
+
 class _LastSweep:
     """When the last complete sweep began. It outlives this process, as a Prefect variable."""
 
@@ -147,26 +173,33 @@ class _LastSweep:
 @contextmanager
 def _every(
     seconds: float, job: Callable[[], None], on_error: Callable[[Exception], None]
-) -> Iterator[None]:
-    """Run a job at once, and again at intervals. A failure that repeats is told once."""
-    ended = threading.Event()
+) -> Iterator[Callable[[], None]]:
+    """Run a job at once, and again at intervals, or when what this yields is called.
+
+    A failure that repeats is told once.
+    """
+    ended, woken = threading.Event(), threading.Event()
 
     def repeat() -> None:
         last = ""
         while not ended.is_set():
+            woken.clear()
             try:
                 job()
                 last = ""
             except Exception as error:
                 if last != (last := repr(error)) and not ended.is_set():
                     on_error(error)
-            ended.wait(seconds)
+            ended.wait(rest := min(REST_SECONDS, seconds))
+            if not ended.is_set():
+                woken.wait(seconds - rest)
 
     (thread := threading.Thread(target=repeat, daemon=True)).start()
     try:
-        yield
+        yield woken.set
     finally:
         ended.set()
+        woken.set()
         thread.join(timeout=5)
 
 

@@ -1,28 +1,28 @@
 """Resume or report the served runs whose process died, or never started."""
 
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import httpx
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.sorting import FlowRunSort
-from prefect.states import AwaitingRetry, Cancelled, Crashed
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Failed, Scheduled
 
-from prefect_gitea.deployments.dispatch import RESUMED, Dispatcher, queued_name
+from prefect_gitea.deployments.dispatch import Dispatcher, queued_name
 from prefect_gitea.errors import ArgumentError, GiteaError
-from prefect_gitea.tasks.claim import mark_crashed
+from prefect_gitea.lifecycle import Event, Phase
 from prefect_gitea.tasks.events import emit
-from prefect_gitea.tasks.heartbeat import SILENT_SECONDS, Silence
 from prefect_gitea.tasks.journal import TAG
+from prefect_gitea.tasks.liveness import Liveness
 from prefect_gitea.tasks.storage import RunStorage
+from prefect_gitea.tasks.transitions import AWAITING_RESUME, GAVE_UP, end_task_runs, propose, settle
 from prefect_gitea.triggers.events import ThreadRef
 from prefect_gitea.triggers.status import Status, failed, find_status, stopped
 
-PENDING_SECONDS = 300
-"""A pending run has no pulse yet, and a worker may be pulling an image for it."""
 REPORTED = "gitea-agent/reported"
-GAVE_UP = "GaveUp"
 LATEST = 30
 
 
@@ -30,16 +30,17 @@ class Supervisor:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._client = dispatcher.client
-        self._silence = Silence()
+        self._liveness = Liveness(self._client, dispatcher.settings.home)
 
     def run(self) -> None:
-        try:
-            self._mark_dead()
-        except Exception:
-            self._silence = Silence()  # Nobody can beat on a server that is away.
-            raise
+        active = self._runs({"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}})
+        self._liveness.keep_only(active)
+        for run in active:
+            with suppress(ObjectNotFound):
+                self._liveness.look(run)
         for run in self._runs({"name": {"any_": ["Crashed"]}}):
-            self._resume(run)
+            with suppress(ObjectNotFound):
+                self._recover(run)
         for ends in (["Failed", "Cancelled", GAVE_UP], ["Completed"], ["Suspended"]):
             for run in self._runs({"name": {"any_": ends}}, LATEST):
                 if "repo" in run.parameters and run.labels.get(REPORTED) != str(run.state_id):
@@ -56,28 +57,26 @@ class Supervisor:
         with suppress(httpx.HTTPStatusError):  # It was deleted meanwhile.
             self._client.update_flow_run(run.id, name=name, tags=[TAG])
 
-    def _mark_dead(self) -> None:
-        runs = self._runs({"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}})
-        silent = self._silence.listen(runs)
-        for run in runs:
-            assert run.state
-            if silent[run.id] < (PENDING_SECONDS if run.state.is_pending() else SILENT_SECONDS):
-                continue
-            if run.state.is_cancelling():
-                self._client.set_flow_run_state(run.id, Cancelled(), force=True)
-            mark_crashed(self._client, run.id)
-
-    def _resume(self, run: FlowRun) -> None:
-        resumed = int(run.labels.get(RESUMED, 0))
-        if resumed >= self._dispatcher.settings.resumes:
-            why = f"The run's process died {resumed + 1} time(s), so it is not resumed again."
-            self._client.set_flow_run_state(run.id, Crashed(name=GAVE_UP, message=why), force=True)
-            emit("run.failed", run.id, run.name, run.parameters.get("repo"), why)
-            return
-        mark_crashed(self._client, run.id)
-        RunStorage(self._client, run.id).label({RESUMED: resumed + 1})
-        self._client.set_flow_run_state(run.id, AwaitingRetry(), force=True)
-        self._dispatcher.say(f"{run.name} crashed, and is queued again.")
+    def _recover(self, run: FlowRun) -> None:
+        """Queue a crashed run again, or give it up. A cancel that crosses either still holds."""
+        client = self._client
+        if not (status := settle(client, run.id)).owner:
+            end_task_runs(client, run.id)
+        match status.recovery(self._dispatcher.settings.resumes):
+            case Event.REQUEUE:
+                when = datetime.now(UTC) + timedelta(seconds=2**status.failed_starts - 1)
+                propose(client, run.id, Scheduled(name=AWAITING_RESUME, scheduled_time=when))
+                if settle(client, run.id).phase is not Phase.CANCELLED:
+                    self._dispatcher.say(f"{run.name} crashed, and is queued again.")
+            case Event.GIVE_UP:
+                why = (
+                    f"The run's process died {status.crashes} time(s), so it is not resumed again."
+                )
+                if status.failed_starts:
+                    why = self._dispatcher.scrub(f"The run cannot start. {status.cause.message}")
+                propose(client, run.id, Failed(name=GAVE_UP, message=why))
+                if settle(client, run.id).phase is Phase.FAILED:
+                    emit("run.failed", run.id, run.name, run.parameters.get("repo"), why)
 
     def _report(self, run: FlowRun) -> None:
         """Close an ended run's status comment, and see to what was said too late for the run."""

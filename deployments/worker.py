@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Self
 
@@ -16,20 +16,19 @@ from pydantic import SecretStr
 
 from prefect_gitea.deployments import launcher
 from prefect_gitea.deployments.definitions import OWN_POOL
-from prefect_gitea.deployments.local.programs import free_port, running
-from prefect_gitea.settings import Settings
+from prefect_gitea.deployments.local.programs import Restartable, answers, free_port, running
+from prefect_gitea.settings import TO_OWN_WORKER, Settings, routed
 from prefect_gitea.tasks.served import HANDED
 
 RUN_COMMAND = shlex.join([sys.executable, "-I", "-S", launcher.__file__, "prefect.engine"])
 """The worker's default starts more processes for each run, to fetch code that is installed here."""
-WITHHELD = {"admin_token", "webhook_secret", "schedule"}
 
 
 class Worker:
     def __init__(self, settings: Settings, env: Mapping[str, str]) -> None:
         self._log = settings.home / "logs" / "worker.log"
         self._env = {
-            "PREFECT_WORKER_QUERY_SECONDS": "1",
+            "PREFECT_WORKER_QUERY_SECONDS": "20",
             **get_current_settings().to_environment_variables(exclude_unset=True),
             "PREFECT_WORKER_WEBSERVER_HOST": "127.0.0.1",
             "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "INFO",
@@ -37,18 +36,19 @@ class Worker:
             HANDED: _handed(settings),
             **env,
         }
-        self._stack = ExitStack()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process = Restartable(self._start)
+        self._health = ""
         self._fork_server: subprocess.Popen[bytes] | None = None
         self._private = tempfile.TemporaryDirectory(prefix="gitea-agent-")
         self._env[launcher.ADDRESS] = f"{self._private.name}/fork-server"
 
     def __enter__(self) -> Self:
-        self.keep_running()
+        self._keep_fork_server()
+        self._process.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        self._process.__exit__()
         if self._fork_server:
             self._fork_server.kill()
             self._fork_server.wait()
@@ -56,18 +56,18 @@ class Worker:
 
     def keep_running(self) -> None:
         self._keep_fork_server()
-        if self._process and self._process.poll() is None:
-            return
-        self._stack.close()
-        port = free_port()
-        start = ["worker", "start", "--pool", OWN_POOL, "--with-healthcheck"]
-        self._process = self._stack.enter_context(
-            running(
-                [sys.executable, "-P", "-m", "prefect", *start],
-                env=self._env | {"PREFECT_WORKER_WEBSERVER_PORT": str(port)},
-                log=self._log,
-                ready_url=f"http://127.0.0.1:{port}/health",
-            )
+        self._process.keep_running()
+
+    def is_healthy(self) -> bool:
+        return answers(self._health)
+
+    def _start(self) -> AbstractContextManager[subprocess.Popen[bytes]]:
+        self._health = f"http://127.0.0.1:{(port := free_port())}/health"
+        return running(
+            [sys.executable, "-P", "-m", "prefect_gitea.deployments.worker_process", OWN_POOL],
+            env=self._env | {"PREFECT_WORKER_WEBSERVER_PORT": str(port)},
+            log=self._log,
+            ready_url=self._health,
         )
 
     def _keep_fork_server(self) -> None:
@@ -94,4 +94,6 @@ def _handed(settings: Settings) -> str:
             return value.get_secret_value()
         return str(value.expanduser().absolute())
 
-    return json.dumps(settings.model_dump(exclude_unset=True, exclude=WITHHELD), default=plain)
+    return json.dumps(
+        settings.model_dump(exclude_unset=True, include=routed(*TO_OWN_WORKER)), default=plain
+    )

@@ -16,7 +16,7 @@ from prefect_gitea.errors import AgentError, PrefectAwayError, StoppedError, Wai
 from prefect_gitea.patience import Patience
 from prefect_gitea.services import Services
 from prefect_gitea.settings import Settings
-from prefect_gitea.tasks.heartbeat import Heartbeat, can_come_back, is_paused_by_hand
+from prefect_gitea.tasks.lease import Lease, can_come_back, is_paused_by_hand
 from prefect_gitea.tasks.outage import explained, patiently
 from prefect_gitea.tasks.progress import Progress
 
@@ -47,13 +47,13 @@ def coming_back(run: FlowRun, services: Services, progress: Progress) -> Iterato
             raise StoppedError("The flow run was deleted.") from None
         if not can_leave or state.is_cancelling() or state.is_final():
             raise
-        if Heartbeat.current().was_paused or is_paused_by_hand(state):
+        if Lease.current().was_paused or is_paused_by_hand(state):
             if state.is_paused():  # It may have been resumed already.
                 progress.paused()
             raise Pause(state=state) from None
         if not (error and (waiting := waiting_state(run, error, services.settings))):
             raise
-        services.heed_stop()
+        Lease.current().fence()
         waiting.message = services.worded(str(error))
         with Patience().active():  # It may be Gitea that is away.
             progress.awaiting_comeback(waiting.message, waiting.state_details.scheduled_time)

@@ -21,7 +21,7 @@ from prefect_gitea.errors import AgentError, WaitError
 from prefect_gitea.patience import outlast
 from prefect_gitea.services import Services
 from prefect_gitea.tasks.events import emit_here
-from prefect_gitea.tasks.heartbeat import can_come_back
+from prefect_gitea.tasks.lease import can_come_back
 
 PREFIX = "gitea-agent-tokens-"
 MOST_SLOTS = 2_100_000_000

@@ -12,8 +12,8 @@ from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, LogFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.sorting import FlowRunSort
 
-from prefect_gitea.tasks.heartbeat import COST, JOURNAL, PULL_REQUEST, REPO, TOKENS
 from prefect_gitea.tasks.journal import TAG
+from prefect_gitea.tasks.lease import COST, JOURNAL, PULL_REQUEST, REPO, TOKENS
 from prefect_gitea.tasks.logs import read_prompts
 
 PAGE = 200

@@ -5,7 +5,7 @@ after the run's identity points to it; a variable's name is unique, so two start
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from uuid import UUID
@@ -24,8 +24,7 @@ from prefect_gitea.run.entries import Finished, Opened
 from prefect_gitea.run.job import Job
 from prefect_gitea.run.journal import Journal
 from prefect_gitea.services import Services
-from prefect_gitea.tasks.claim import claim
-from prefect_gitea.tasks.heartbeat import Heartbeat
+from prefect_gitea.tasks.lease import Lease
 from prefect_gitea.tasks.outage import patiently
 from prefect_gitea.tasks.storage import RunStorage
 
@@ -35,19 +34,17 @@ TAG = "gitea-agent"
 @contextmanager
 def own_journal(services: Services, identity: str) -> Iterator[Journal]:
     """The journal of the run that has this identity. Nobody else writes it meanwhile."""
-    name = f"{TAG}-{identity}"
-    with get_client(sync_client=True) as client, ExitStack() as stack:
+    name, lease = f"{TAG}-{identity}", Lease.current()
+    with get_client(sync_client=True) as client:
         own = RunStorage(client, UUID(services.flow_run_id))
         retried = own.starting("continues").get("continues")
         storage = RunStorage(client, UUID(retried.strip('"')) if retried else register(own, name))
-        stack.enter_context(claim(storage, services))
+        lease.acquire(storage)
         if not retried and storage != own and not _worth_continuing(storage, services):
             client.update_variable(VariableUpdate(name=name, value=services.flow_run_id))
-            stack.close()
-            stack.enter_context(claim(storage := own, services))
+            lease.acquire(storage := own)
         own.put("continues", f'"{storage.flow_run_id}"')
-        journal = _load(storage, services)
-        Heartbeat.current().journal = journal.id
+        journal = lease.journal = _load(storage, services)
         try:
             yield journal
         finally:
@@ -102,14 +99,24 @@ def _worth_continuing(storage: RunStorage, services: Services) -> bool:
 
 
 def _load(storage: RunStorage, services: Services) -> Journal:
-    screen = services.screen
+    screen, lease = services.screen, Lease.current()
 
     def write(number: int, entry: str) -> None:
+        lease.require_owner()
         # A model may read the entry later, and must not take a mask for a file's real text.
         if not storage.put(f"entry-{number:07}", screen.scrub(screen.conceal(entry))):
             raise StoppedError("Another process has taken this run over.")
 
     return Journal(_entries(storage), write, str(storage.flow_run_id))
+
+
+def read_journal(storage: RunStorage) -> Journal:
+    """The journal, for a reader that holds no lease."""
+
+    def refuse(number: int, entry: str) -> None:
+        raise AgentError("This journal was opened for reading.")
+
+    return Journal(_entries(storage), refuse, str(storage.flow_run_id))
 
 
 def _entries(storage: RunStorage) -> Iterator[str]:

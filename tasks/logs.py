@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from uuid import UUID
 
 from prefect import get_client, get_run_logger
@@ -14,14 +15,21 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.exceptions import MissingContextError
 from prefect.runtime import task_run
 
+from prefect_gitea.chat.entries import Called
 from prefect_gitea.errors import AgentError, StoppedError
 from prefect_gitea.result import RunError
+from prefect_gitea.run.journal import Journal
 from prefect_gitea.services import Services
 from prefect_gitea.story import Story
+from prefect_gitea.tasks.journal import read_journal
+from prefect_gitea.tasks.lease import Lease
 from prefect_gitea.tasks.storage import RunStorage
 
 PROMPT = "prompt-"
 """Starts the key of each kept prompt, among the flow run's inputs."""
+RECENT_CALLS = 100
+SHORT = 100
+GONE = "[a tool's output, whose journal was deleted]"
 
 
 def story_of(services: Services) -> Story:
@@ -39,7 +47,10 @@ def story_of(services: Services) -> Story:
     def keep_prompt(text: str) -> None:
         key = f"{PROMPT}{time.time_ns()}-{uuid.uuid4().hex[:8]}"
         text = text.encode(errors="replace").decode()
-        value = json.dumps({"version": 1, "task": task_run.name, "text": text})
+        journal = Lease.current().journal
+        parts = _without_outputs(text, journal) if journal else [text]
+        kept = {"task": task_run.name, "journal": journal and journal.id, "parts": parts}
+        value = json.dumps({"version": 2} | kept)
         # It is sent as the model saw it, and so holds no credential.
         with suppress(AgentError), get_client(sync_client=True) as client:
             RunStorage(client, UUID(services.flow_run_id)).put(key, value)
@@ -53,9 +64,35 @@ def story_of(services: Services) -> Story:
 
 def read_prompts(client: SyncPrefectClient, run: UUID) -> Iterator[tuple[datetime, str, str]]:
     """Each prompt of the flow run, after its time and the name of its task."""
+
+    @cache
+    def outputs(journal: str) -> dict[str, str]:
+        return _outputs(read_journal(RunStorage(client, UUID(journal))))
+
     for key, value in RunStorage(client, run).starting(PROMPT).items():
         kept, nanoseconds = json.loads(value), int(key.split("-")[1])
-        yield datetime.fromtimestamp(nanoseconds / 1e9, UTC), kept["task"] or "", kept["text"]
+        text = "".join(
+            part if isinstance(part, str) else outputs(kept["journal"]).get(part["call"], GONE)
+            for part in kept.get("parts") or [kept["text"]]
+        )
+        yield datetime.fromtimestamp(nanoseconds / 1e9, UTC), kept["task"] or "", text
+
+
+def _without_outputs(text: str, journal: Journal) -> list[str | dict[str, str]]:
+    """The text in parts, where a tool's output that the journal holds is only named."""
+    parts: list[str | dict[str, str]] = []
+    recent = list(_outputs(journal).items())[-RECENT_CALLS:]
+    found = [(text.find(output), call, output) for call, output in recent if len(output) > SHORT]
+    done = 0
+    for start, call, output in sorted(found):
+        if start >= done:
+            parts += [text[done:start], {"call": call}]
+            done = start + len(output)
+    return [*parts, text[done:]]
+
+
+def _outputs(journal: Journal) -> dict[str, str]:
+    return {f"{c.chat}/{c.key}": c.record.content for c in journal.all(Called) if c.record}
 
 
 def _is_for_console(record: logging.LogRecord) -> bool:

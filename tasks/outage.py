@@ -91,7 +91,7 @@ def explained(error: Exception) -> AgentError:
     if isinstance(error, AgentError):
         return error
     api = get_settings_context().settings.api.url or ""
-    ours = isinstance(error, httpx.HTTPError) and str(_address(error)).startswith(api)
+    ours = api and isinstance(error, httpx.HTTPError) and str(_address(error)).startswith(api)
     if isinstance(error, httpx.HTTPError) and ours and (fault := _away(error)):
         return _giving_up(fault)
     return unforeseen(error)

@@ -21,8 +21,9 @@ from prefect_gitea.campaigning.rollout import Rollout
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import StoppedError
 from prefect_gitea.services import Services
-from prefect_gitea.tasks.claim import claim, mark_crashed
 from prefect_gitea.tasks.journal import TAG, register
+from prefect_gitea.tasks.lease import Lease
+from prefect_gitea.tasks.liveness import record_death
 from prefect_gitea.tasks.storage import RunStorage
 
 
@@ -30,6 +31,7 @@ from prefect_gitea.tasks.storage import RunStorage
 def own_rollout(services: Services, campaign: Campaign, order: Order) -> Iterator[Rollout]:
     """The campaign with its ledger, which nobody else writes meanwhile. A dry run has its own."""
     name = f"{TAG}-campaign-{digest(services.gitea.url, campaign.key)}"
+    lease = Lease.current()
     with get_client(sync_client=True) as client:
         own = RunStorage(client, UUID(services.flow_run_id))
         tags = {*flow_run.tags, TAG}
@@ -38,23 +40,24 @@ def own_rollout(services: Services, campaign: Campaign, order: Order) -> Iterato
         storage = own if campaign.dry_run else RunStorage(client, register(own, name))
         returning = bool(own.starting("joined"))
         if storage != own and not returning and (services.settings.fresh or campaign.recurring):
-            with claim(storage, services):
-                client.update_variable(VariableUpdate(name=name, value=services.flow_run_id))
+            lease.acquire(storage)
+            client.update_variable(VariableUpdate(name=name, value=services.flow_run_id))
             storage = own
 
         def write(number: int, entry: str) -> None:
+            lease.require_owner()
             if not storage.put(f"ledger-{number:07}", services.screen.scrub(entry)):
                 raise StoppedError("Another process has taken this campaign over.")
 
-        with claim(storage, services):
-            ledger = Ledger(storage.starting("ledger-").values(), write, str(storage.flow_run_id))
-            began = client.read_flow_run(storage.flow_run_id).start_time
-            assert began
-            try:
-                yield Rollout(services, campaign, order, ledger, began, returning)
-            finally:
-                if services.flow_run_id in ledger.starts:
-                    own.put("joined", f'"{ledger.id}"')
+        lease.acquire(storage)
+        ledger = Ledger(storage.starting("ledger-").values(), write, str(storage.flow_run_id))
+        began = client.read_flow_run(storage.flow_run_id).start_time
+        assert began
+        try:
+            yield Rollout(services, campaign, order, ledger, began, returning)
+        finally:
+            if services.flow_run_id in ledger.starts:
+                own.put("joined", f'"{ledger.id}"')
 
 
 def post_outcome(services: Services, part: Part, outcome: Outcome) -> None:
@@ -77,5 +80,5 @@ def recover_lost(rollout: Rollout) -> None:
             if not rollout.ledger.row(each.id).flow_run:
                 if outcome := last_outcome(client, rollout.ledger, each.id):
                     with suppress(ObjectNotFound):
-                        mark_crashed(client, UUID(outcome.flow_run))
+                        record_death(client, UUID(outcome.flow_run))
                 rollout.interrupted(each, outcome)

@@ -1,14 +1,12 @@
-"""The body of every flow: its services, its heartbeat, and how an error leaves it."""
+"""The body of every flow: its services, its lease, and how an error leaves it."""
 
 import logging
 import traceback
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
 
-from prefect import State, get_client
-from prefect.context import FlowRunContext
-from prefect.exceptions import ObjectNotFound
+from prefect.exceptions import Abort
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 from prefect.utilities.urls import url_for
@@ -27,9 +25,9 @@ from prefect_gitea.tasks.artifacts import publish
 from prefect_gitea.tasks.daily import DailyBudget
 from prefect_gitea.tasks.events import emit_here
 from prefect_gitea.tasks.expiry import expire
-from prefect_gitea.tasks.heartbeat import Heartbeat
+from prefect_gitea.tasks.lease import TRUSTED_SECONDS, Lease
 from prefect_gitea.tasks.logs import story_of
-from prefect_gitea.tasks.outage import explained, patiently, riding_out
+from prefect_gitea.tasks.outage import explained, riding_out
 from prefect_gitea.tasks.states import reason
 
 
@@ -57,9 +55,11 @@ def open_services(
 
 @contextmanager
 def _concluding(services: Services) -> Iterator[None]:
+    lease = Lease(services)
+    services.fence, services.meter.fence = lease.fence, partial(lease.fence, TRUSTED_SECONDS)
     try:
         patience = Patience(services.settings.patience, services.stop, services.say)
-        with patience.active(), Heartbeat(services).beating(), closing(services):
+        with patience.active(), lease.held(), closing(services):
             expire(services)
             yield
     except RunError as failed:
@@ -72,15 +72,17 @@ def _concluding(services: Services) -> Iterator[None]:
         result = services.result([str(error)])
         services.frontend.finished(result)
         if isinstance(error, StoppedError):
-            _end_as(Cancelled())
+            lease.end_as(Cancelled())
         else:
             _report_failure(services, result)
         if isinstance(error, PrefectAwayError):  # Prefect's engine would try for minutes more.
-            _end_as(Failed(message=reason(result)))
+            lease.end_as(Failed(message=reason(result)))
         if isinstance(error, BudgetError):
             emit_here(services, "budget.reached", reason(result))
         failure = RunError(result, error.exit_status)
         raise failure.with_traceback(raised.__traceback__) from None
+    except Abort:  # The status comment is another process's now.
+        raise
     except BaseException:
         services.stop.set()
         services.frontend.finished(services.result(["The run was interrupted."]))
@@ -95,11 +97,3 @@ def _concluding(services: Services) -> Iterator[None]:
 def _report_failure(services: Services, result: Result) -> None:
     tell("The run failed.", "\n\n".join([*result.errors, result.text]), logging.ERROR)
     emit_here(services, "run.failed", reason(result))
-
-
-def _end_as(state: State[None]) -> None:
-    """End the flow run now. Prefect fails one that raises, unless its own copy has ended."""
-    if (context := FlowRunContext.get()) and (run := context.flow_run):
-        run.state = state
-        with suppress(ObjectNotFound, PrefectAwayError), get_client(sync_client=True) as client:
-            patiently(lambda: client.set_flow_run_state(run.id, state, force=True))

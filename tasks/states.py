@@ -14,6 +14,7 @@ from prefect_gitea.result import Result, RunError
 
 P = ParamSpec("P")
 MESSAGE_CHARACTERS = 1000
+TOO_LATE = "The run was stopped after it had done its work."
 
 
 def agent_flow(name: str) -> Callable[[Callable[P, Result]], Flow[P, Result]]:
@@ -25,17 +26,23 @@ def agent_flow(name: str) -> Callable[[Callable[P, Result]], Flow[P, Result]]:
             try:
                 result = body(*args, **kwargs)
             except RunError as error:
-                run = (context := FlowRunContext.get()) and context.flow_run
-                ended = run and run.state and run.state.is_final()
-                if ended or error.exit_status == StoppedError.exit_status:
+                if _has_ended() or error.exit_status == StoppedError.exit_status:
                     raise  # The flow run has its state already.
                 return Failed(message=reason(error.result), data=error)
+            if _has_ended():  # A cancel came too late to stop the work, and is final all the same.
+                late = result.model_copy(update={"errors": [TOO_LATE]})
+                raise RunError(late, StoppedError.exit_status)
             said = line(result.text, 200)
             return Completed(message=f"{result.pull_request_url or ''} {said}".strip(), data=result)
 
         return cast("Flow[P, Result]", flow(name=name, persist_result=False)(concluded))
 
     return decorate
+
+
+def _has_ended() -> bool:
+    run = (context := FlowRunContext.get()) and context.flow_run
+    return bool(run and run.state and run.state.is_final())
 
 
 def reason(result: Result) -> str:

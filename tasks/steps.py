@@ -47,8 +47,8 @@ class Steps:
         """For each artifact, what it was last made from."""
 
     def run(self, name: str, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        """Call `function` as the task `name`."""
-        self.services.heed_stop()
+        """Call `function` as the task `name`, unless the run is cancelled or another's by now."""
+        self.services.fence()
         results: list[R] = []
         state = task_named(name)(
             self.services,

@@ -1,8 +1,6 @@
 """What is kept with a flow run on the Prefect server: write-once values, and labels."""
 
-import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -10,10 +8,9 @@ import httpx
 from prefect.client.orchestration import SyncPrefectClient
 
 from prefect_gitea.errors import AgentError
-from prefect_gitea.tasks.outage import client_retries, patiently
+from prefect_gitea.tasks.outage import patiently
 
 EVERY = 1_000_000
-QUICK_TRIES = 20
 
 
 @dataclass(frozen=True)
@@ -52,18 +49,8 @@ class RunStorage:
         return dict(sorted((each.key, each.value) for each in found))
 
     def label(self, labels: Mapping[str, str | float]) -> None:
-        promptly(lambda: self.client.update_flow_run_labels(self.flow_run_id, dict(labels)))
+        patiently(lambda: self.client.update_flow_run_labels(self.flow_run_id, dict(labels)))
 
 
 def promptly(update: Callable[[], object]) -> None:
-    """Make an update, with quick retries.
-
-    A busy SQLite refuses a change of labels or variables, and the client would wait 2 s.
-    """
-    with client_retries(0), suppress(httpx.RequestError):
-        for _ in range(QUICK_TRIES):
-            with suppress(httpx.HTTPStatusError):
-                update()
-                return
-            time.sleep(0.05)
-    update()
+    patiently(update)

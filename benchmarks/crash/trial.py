@@ -165,7 +165,10 @@ def trial(
             process.wait()
             if not any((folder / "home/runs").iterdir()):
                 return None  # A finished run removes its folder. The command would begin another.
-            env |= {"GITEA_AGENT_HOME": str(folder / "another home")} if point.new_home else {}
+            if point.new_home:  # It shares the lock files, which saves the wait for the lease.
+                (other := folder / "another home").mkdir()
+                (other / "owners").symlink_to(folder / "home/owners")
+                env["GITEA_AGENT_HOME"] = str(other)
             process = subprocess.Popen(command, env=env, stdout=subprocess.PIPE)
         result = json.loads(process.communicate()[0])
     if not result["success"]:

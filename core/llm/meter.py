@@ -1,6 +1,7 @@
 """Counting a run's tokens, and stopping at its limit."""
 
 import threading
+from collections.abc import Callable
 from typing import Protocol
 
 from prefect_gitea.errors import BudgetError
@@ -22,6 +23,8 @@ class Meter:
         self.limit: int | None = limit or DEFAULT_LIMIT
         self.total = already or Usage()
         self.shared: SharedBudget | None = None
+        self.fence: Callable[[], None] = lambda: None
+        """Raises if the run is cancelled, or has gone to another process."""
         self._lock = threading.Lock()
 
     def add(self, usage: Usage) -> None:
@@ -40,6 +43,7 @@ class Meter:
         self.check()
         if self.shared:
             self.shared.admit()
+        self.fence()
 
     def spend(self, usage: Usage) -> None:
         """Count a call that was just made."""

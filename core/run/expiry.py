@@ -1,5 +1,7 @@
 """Removing from the agent's home what ended runs have left there."""
 
+import os
+import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -14,10 +16,11 @@ from prefect_gitea.workspace.workspace import exclusive
 FOLDER_DAYS = 14
 """The longest stay of an unfinished run's folder. On resume, its workspace is rebuilt."""
 DAY = 86_400
+LASTING_LOGS = ("worker", "prefect")
 
 
 def expire_files(settings: Settings) -> None:
-    """Remove old runs' folders, and with `keep_days`, old conversations and kept worktrees."""
+    """Remove old runs' folders, and with `keep_days`, old logs, conversations and worktrees."""
     home, days = settings.home, settings.keep_days
     # A conversation's shell is left only by a crash, and is not locked while it waits for a person.
     for kind, kept in {
@@ -31,6 +34,7 @@ def expire_files(settings: Settings) -> None:
                         remove(folder)
     if not days:
         return
+    _expire_logs(home / "logs", days)
     for file in home.glob("conversations/*.json"):
         with suppress(OSError):  # The lock's `Timeout` is one too.
             if _is_older([file], days):
@@ -41,6 +45,20 @@ def expire_files(settings: Settings) -> None:
             # Its owner may be finishing the work by hand.
             if _is_older([tree], days) and _is_older([Path(n) for n, _ in files_below(tree)], days):
                 remove(tree)
+
+
+def _expire_logs(folder: Path, days: int) -> None:
+    """A process that runs for months keeps its log open, so that is copied and emptied daily."""
+    for name in LASTING_LOGS:
+        log, dated = folder / f"{name}.log", folder / f"{name}-{time.strftime('%Y-%m-%d')}.log"
+        with suppress(OSError):
+            if not dated.exists():
+                shutil.copy2(log, dated)
+                os.truncate(log, 0)
+    for log in folder.glob("*-*.log"):
+        with suppress(OSError):
+            if _is_older([log], days):
+                log.unlink()
 
 
 def _is_older(paths: list[Path], days: float) -> bool:

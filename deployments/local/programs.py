@@ -5,9 +5,11 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from threading import Lock
+from typing import Self
 
 import httpx
 
@@ -41,7 +43,7 @@ def running(
         guard.watch(process.pid)
         try:
             deadline = time.monotonic() + START_SECONDS
-            while not _answers(ready_url):
+            while not answers(ready_url):
                 if process.poll() is not None or time.monotonic() > deadline:
                     tail = log.read_text(errors="replace")[-1000:]
                     raise AgentError(f"{Path(argv[0]).name} did not start. Its log ends:\n{tail}")
@@ -53,7 +55,37 @@ def running(
                 process.wait(timeout=5)
 
 
-def _answers(url: str) -> bool:
+class Restartable:
+    """A program that is started on entry, and again by `keep_running` if it has died."""
+
+    def __init__(
+        self, start: Callable[[], AbstractContextManager[subprocess.Popen[bytes]]]
+    ) -> None:
+        self._start = start
+        self._stack = ExitStack()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = Lock()
+
+    def __enter__(self) -> Self:
+        self._process = self._stack.enter_context(self._start())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._process = None
+            self._stack.close()
+
+    def keep_running(self) -> bool:
+        """Whether it had died."""
+        with self._lock:
+            if not self._process or self._process.poll() is None:
+                return False
+            self._stack.close()
+            self._process = self._stack.enter_context(self._start())
+            return True
+
+
+def answers(url: str) -> bool:
     try:
         return httpx.get(url, trust_env=False, verify=url.startswith("https")).is_success
     except httpx.TransportError:

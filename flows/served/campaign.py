@@ -13,8 +13,8 @@ from prefect_gitea.flows.campaign import open_campaign
 from prefect_gitea.flows.served.form import ServedOptions, Word
 from prefect_gitea.plan.graph import Plan
 from prefect_gitea.result import Result
-from prefect_gitea.tasks.claim import AlreadyRunningError
 from prefect_gitea.tasks.crew import apply_condition, queue_run
+from prefect_gitea.tasks.lease import AlreadyRunningError
 from prefect_gitea.tasks.served import open_unattended
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.ticks import starting_schedule

@@ -4,9 +4,9 @@ from prefect_gitea.flows.served.form import ServedOptions, Word
 from prefect_gitea.flows.solve import carry_out
 from prefect_gitea.result import Result
 from prefect_gitea.run.job import Job
+from prefect_gitea.tasks.lease import take_turn
 from prefect_gitea.tasks.served import open_served
 from prefect_gitea.tasks.states import agent_flow
-from prefect_gitea.tasks.turn import take_turn
 from prefect_gitea.triggers.build import describe_failure, failed_checks
 
 
@@ -35,7 +35,7 @@ def fix_build(
     """
     with open_served(repo, pr, options, credentials, llm) as served:
         services = served.services
-        take_turn(services, served.name, served.pull_request(pr)["head"]["ref"])
+        take_turn(served.name, served.pull_request(pr)["head"]["ref"])
         head = served.pull_request(pr)["head"]["sha"]
         if not head.startswith(commit or ""):
             return services.conclude(text="The pull request has a newer commit by now.")

@@ -263,8 +263,10 @@ def test_without_a_webhook_it_polls_and_a_queued_run_can_be_stopped(
 
 
 def test_a_silent_run_is_resumed_and_one_that_failed_unheard_is_reported(
-    serve, gitea, name, client
+    serve, gitea, name, client, monkeypatch
 ):
+    monkeypatch.setattr("prefect_gitea.tasks.liveness.LAPSE_SECONDS", 1)
+    monkeypatch.setattr("prefect_gitea.deployments.service.SUPERVISE_SECONDS", 1)
     silent, unheard, done = (open_issue(gitea.repo(name), labels=["agent"]) for _ in range(3))
     with serve():
         client.set_flow_run_state(run := silent.run_id(), Running(), force=True)
@@ -299,7 +301,7 @@ def test_an_event_that_prefect_does_not_record_is_answered_with_503(prefect):
         get_client(sync_client=True) as client,
         Inbox(client, unique("inbox"), print, print) as inbox,
     ):
-        app = receiver(SECRET, lambda kind, event: inbox.record(event.thread_ref(kind, "bot")))
+        app = receiver(SECRET, lambda kind, e: inbox.record(e.thread_ref(kind, "bot")), list)
         body = json.dumps(event("a/b")).encode()
         headers = {"X-Gitea-Signature": sign(SECRET, body)}
         assert TestClient(app).post("/webhook", content=body, headers=headers).status_code == 503

@@ -359,7 +359,7 @@ def test_a_comment_stops_a_running_command(site, repo, client):
     issue.say(f"Please stop, @{site.bot}")
 
     eventually(lambda: state(client, issue.run_id()).is_cancelled())
-    assert "**Stopped**" in issue.statuses()[0]
+    issue.wait_for("Stopped")
     assert not repo.call("repo_list_pull_requests")
 
 
@@ -371,7 +371,7 @@ def test_a_killed_run_is_resumed_without_planning_again_but_not_for_ever(site, r
         kill_run(site, issue.run_id())
 
     assert "died 2 time(s)" in issue.wait_for("Failed")
-    assert state(client, issue.run_id()).is_crashed()
+    assert state(client, issue.run_id()).name == "GaveUp"
     assert sum(map(is_planning, site.model.requests)) == 1
 
 
