@@ -26,6 +26,8 @@ def judge(trees: Trees, finding: Finding) -> Judged:
     if len(finding.proof) > LONGEST_PROOF:
         return Judged(finding, note="its proof is too long to be run")
     head = trees.run(finding.proof, trees.pull.head)
+    if head.ok and trees.is_stale(trees.pull.head):
+        return Judged(finding, note="its proof passes, but the change could not be fully installed")
     if head.ok:
         return Judged(finding, "refuted")
     if not _ran_to_its_end(head):
@@ -38,7 +40,8 @@ def judge(trees: Trees, finding: Finding) -> Judged:
 def is_mended(trees: Trees, finding: Finding) -> bool:
     """Whether the proof that reproduced an earlier finding now passes."""
     assert finding.proof
-    return trees.run(finding.proof, trees.pull.head).ok
+    head = trees.pull.head
+    return not trees.is_stale(head) and trees.run(finding.proof, head).ok
 
 
 def _ran_to_its_end(outcome: Outcome) -> bool:

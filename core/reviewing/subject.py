@@ -8,6 +8,7 @@ from prefect_gitea.reviewing.config import ReviewConfig
 from prefect_gitea.reviewing.diff import FileDiff
 from prefect_gitea.reviewing.earlier import EarlierReviews
 from prefect_gitea.reviewing.findings import Finding
+from prefect_gitea.reviewing.generated import ATTRIBUTES, generated, with_attributes
 from prefect_gitea.reviewing.pull import Pull, base_file, linked_issues
 from prefect_gitea.reviewing.trees import Trees
 from prefect_gitea.safety.hidden import visible
@@ -52,7 +53,11 @@ def read_subject(
         if earlier.standing.read_whole and not services.settings.fresh:
             newer = changed_since(trees.git, pull, earlier.heads[-1])
             files, since = (files, None) if newer is None else (newer, earlier.heads[-1])
+        marked = generated(trees.git, [file.path for file in files])
     else:
+        with with_attributes(base_file(repo, pull, ATTRIBUTES)) as git:
+            marked = generated(git, [file.path for file in files])
         conventions = visible(base_file(repo, pull, "AGENTS.md").decode(errors="replace"))
+    files = [FileDiff(f.path, (), "generated") if f.path in marked else f for f in files]
     files = [FileDiff(f.path, (), "skipped") if config.skips(f.path) else f for f in files]
     return Subject(pull, files, since, config, earlier.standing.findings, issues, conventions)

@@ -1,20 +1,22 @@
 """The checkouts that a review works in, and whether commands may run there.
 
-The base branch is checked out and set up once. Each conversation and each run of a proof gets a
-copy of that, which is then switched to its commit. So `setup`, which has the network, never meets
-the change, and nothing that one command leaves behind reaches a proof or another part.
+The base branch is checked out and set up first. Another commit is built once, by running `setup`
+again over a copy of that. Each conversation and each run of a proof gets a copy of its commit's
+build, so nothing that one command leaves behind reaches a proof or another part.
 """
 
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from prefect_gitea.errors import AgentError, DeniedError, StoppedError, UsageError
 from prefect_gitea.gitea.remote import remote_of
 from prefect_gitea.reviewing.pull import Pull
+from prefect_gitea.safety.network import RECORD
 from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.sandbox.bubblewrap import probe
 from prefect_gitea.sandbox.shell import Outcome, Shell
@@ -26,6 +28,7 @@ from prefect_gitea.workspace.store import remove
 from prefect_gitea.workspace.workspace import exclusive
 
 BRANCH = "review"
+SUBMODULE = "160000"
 ABANDONED_SECONDS = 60
 UNTRUSTED = "it comes from outside the repository, and no writer asked for a review of this commit"
 
@@ -34,6 +37,17 @@ UNTRUSTED = "it comes from outside the repository, and no writer asked for a rev
 class Tree:
     root: Path
     shell: Shell | None
+
+
+@dataclass(frozen=True)
+class _Build:
+    """A kept copy of a checkout, with what `setup` made of it."""
+
+    folder: Path
+    parts: Sequence[str]
+    mentions: relocation.Mentions
+    is_stale: bool = False
+    """Some of it is the base's, and not its commit's own."""
 
 
 class Trees:
@@ -61,21 +75,59 @@ class Trees:
         pushed_by_writer = bool(pull.branch and clone.checkout.tip(pull.branch) == pull.head)
         self.objection = _objection(services, trusted or pushed_by_writer)
         """Why no command may run. Empty if they may."""
-        self.setup_failed = not self.objection and not self._set_up(clone, pull.base)
-        self._parts = [name for name in ("clone", "home", "tmp") if (state / name).exists()]
-        self._mentions = relocation.copy_out(state, folder / "template", self._parts)
+        self._setup: str | None = None
+        self._base_failed = not self.objection and not self._set_up(clone, pull.base)
+        self._builds = {pull.base: self._keep(state, pull.base)}
+        self._building = threading.Lock()
+
+    @property
+    def setup_failed(self) -> bool:
+        return self._base_failed or self.is_stale(self.pull.head)
+
+    def at(self, commit: str) -> AbstractContextManager[Tree]:
+        """A new checkout of `commit`, with what `setup` makes of it. It is removed afterwards."""
+        return self._copy(self._build(commit), commit)
+
+    def is_stale(self, commit: str) -> bool:
+        """Whether a command there may meet the base's code, so that its passing shows nothing."""
+        return self._build(commit).is_stale
+
+    def _build(self, commit: str) -> _Build:
+        with self._building:
+            if commit not in self._builds:
+                build = self._built_anew(commit)
+                changed = self.git.run("diff-tree", "-r", self.pull.base, commit).split("\n")
+                moves_submodule = any(SUBMODULE in entry[1:].split()[:2] for entry in changed)
+                self._builds[commit] = replace(build, is_stale=build.is_stale or moves_submodule)
+            return self._builds[commit]
+
+    def _built_anew(self, commit: str) -> _Build:
+        base = self._builds[self.pull.base]
+        if not self._setup or self._base_failed:
+            return base
+        self._services.frontend.step(f"Running setup on {commit[:10]}")
+        with self._copy(base, commit) as tree:
+            assert tree.shell
+            if (outcome := tree.shell.run(self._setup, setup=True)).ok:
+                return self._keep(tree.root.parent, commit)
+        self._services.say(f"setup failed on {commit[:10]}:\n{outcome.output[-2000:]}")
+        return replace(base, is_stale=True)
+
+    def _keep(self, state: Path, commit: str) -> _Build:
+        parts = [name for name in ("clone", "home", "tmp", RECORD) if (state / name).exists()]
+        return _Build(kept := self._folder / commit, parts, relocation.copy_out(state, kept, parts))
 
     @contextmanager
-    def at(self, commit: str) -> Iterator[Tree]:
-        """A new checkout of `commit`, with what `setup` installed. It is removed afterwards."""
+    def _copy(self, build: _Build, commit: str) -> Iterator[Tree]:
         services, state = self._services, Path(tempfile.mkdtemp(dir=self._folder))
+        # The change's code gets none of the logins that are meant for the base's `setup`.
+        settings = self._settings.model_copy(update={"setup_env": (), "setup_mounts": ()})
         with ExitStack() as stack:
             stack.callback(remove, state)
-            relocation.copy_in(self._folder / "template", state, self._parts, self._mentions)
+            relocation.copy_in(build.folder, state, build.parts, build.mentions)
             clone, shell = self._clone(state), None
             if not self.objection:
-                # Opened while the base is checked out: the files on PATH decide what is mounted.
-                opening = open_shell(clone.root, state, self._settings, services.stop, services.say)
+                opening = open_shell(clone.root, state, settings, services.stop, services.say)
                 shell = stack.enter_context(opening)
             # Submodules stay as the base has them: the change could name a private repository.
             clone.checkout.start(BRANCH, commit)
@@ -95,7 +147,8 @@ class Trees:
     def _set_up(self, clone: Clone, base: str) -> bool:
         """Run the base's `setup`. Returns False if it failed, which a review can do without."""
         with clone.open(base, untouched=True) as workspace:
-            if command := workspace.config.setup:
+            self._setup = command = workspace.config.setup
+            if command:
                 self._services.frontend.step(f"Running setup: {command}")
             try:
                 workspace.set_up()

@@ -80,7 +80,7 @@ def test_proofs_are_judged_on_clean_checkouts_that_reach_neither_branch_nor_netw
     assert "badge.py:5: return name(text)[0]" in first.text and "copied" not in first.text
     assert "from lib/AGENTS.md:\nOld rule." in first.text
     ran, read, fetched = (message["content"] for message in second.messages[-3:])
-    assert ran.startswith(SOUND) and "planted': No such file" in ran
+    assert ran.startswith(BROKEN) and "planted': No such file" in ran
     assert read.strip() == "New rule." and "no tool named web_fetch" in fetched
 
     body, comments = posted(pull)
@@ -97,6 +97,45 @@ def test_proofs_are_judged_on_clean_checkouts_that_reach_neither_branch_nor_netw
     listed = json.loads(subprocess.run([AGENT, "runs", "--json"], capture_output=True).stdout)
     [run] = [run for run in listed if run["id"] == result.flow_run_id]
     assert (run["name"], run["tokens"]) == (f"{pull.name}#1: review", 220)
+
+
+@pytest.mark.parametrize("installs", [True, False])
+def test_a_proof_meets_each_commits_own_build_and_is_not_dropped_without_one(
+    start_pull, model, bot, monkeypatch, installs
+):
+    monkeypatch.setenv("REGISTRY_LOGIN", "planted")
+    monkeypatch.setenv("GITEA_AGENT_SETUP_ENV", "REGISTRY_LOGIN")
+    setup = "test ! -e stop && cp names.py built.py && echo $REGISTRY_LOGIN > login"
+    pull = start_pull(FILES | {".gitea/agent.toml": f'setup = "{setup}"'})
+    bot.join(pull.name, "write")
+    pull.open({"names.py": BROKEN} | ({} if installs else {"stop": "x"}))
+    model.script(
+        reply(finding("Crash.", "cat login; python3 -c 'import built; built.name(\" \")[0]'"))
+    )
+
+    review(pull.name, 1)
+
+    comment = posted(pull)[1]["Crash."]
+    assert ("· reproduced" if installs else "unconfirmed: its proof passes, but") in comment
+    assert "planted" not in comment
+
+
+@pytest.mark.parametrize("profile", ["capable", "small"])
+def test_what_the_base_marks_as_generated_is_named_and_not_read(
+    start_pull, model, monkeypatch, profile
+):
+    monkeypatch.setenv("GITEA_AGENT_MODEL_PROFILE", profile)
+    marks = "\ufeffapi/** linguist-generated\r\napi/own.py linguist-generated=false\r\n"
+    pull = start_pull({".gitattributes": marks})
+    hiding = {".gitattributes": "* linguist-generated\n"}
+    pull.open({"api/stubs.py": "stub = 1\n" * 3000, "api/own.py": "own = 1\n"} | hiding)
+    model.script(reply())
+
+    review(pull.name, 1)
+
+    [asked] = model.requests
+    assert "+own = 1" in asked.text and "+stub" not in asked.text
+    assert posted(pull)[0].strip().endswith("### Not reviewed\n\n- `api/stubs.py`: generated")
 
 
 def test_code_from_outside_runs_only_for_the_commit_that_a_writer_trusts(
