@@ -13,7 +13,7 @@ from prefect_gitea.deployments.webhook import (
 from prefect_gitea.errors import AgentError, UsageError
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.settings import Settings
-from prefect_gitea.triggers.install import Place, bot_name
+from prefect_gitea.triggers.install import Place, access_warning, bot_name
 
 NOT_DELIVERED = (
     "The webhook is installed, but Gitea's test delivery to {url} did not arrive. By default Gitea "
@@ -37,9 +37,12 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
     if credentials:
         with credentials.get_client() as gitea:
             bot = bot_name(gitea, settings.repo)  # A wrong token must not replace a saved one.
+            warning = place and access_warning(gitea, place)
         kept = GiteaCredentials.default(settings).save(credentials)
         print(f"Saved the Gitea Credentials block `default`: {bot} on {credentials.url}.")
         _tell_kept(kept)
+        if warning:
+            print(warning)
     if llm:
         kept = LLM.default(settings).save(llm)
         print(f"Saved the LLM block `default`: {llm.model_name or llm.executor_name}.")
