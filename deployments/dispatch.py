@@ -12,7 +12,7 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentFlowRunCreate
 from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import ObjectNotFound
-from prefect.states import AwaitingRetry, Cancelled, Cancelling, Scheduled
+from prefect.states import Scheduled
 
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import GiteaError
@@ -21,14 +21,15 @@ from prefect_gitea.gitea.issues import comment_once
 from prefect_gitea.gitea.responses import suppress_status
 from prefect_gitea.gitea.status import Status, StatusComment
 from prefect_gitea.gitea.thread import Thread
+from prefect_gitea.lifecycle import Phase
 from prefect_gitea.markdown import line
 from prefect_gitea.settings import Settings
+from prefect_gitea.tasks import transitions
 from prefect_gitea.tasks.approval import READING, is_reading, plan_precedes
 from prefect_gitea.tasks.journal import TAG
-from prefect_gitea.tasks.outage import is_deleted
+from prefect_gitea.tasks.outage import is_deleted, patiently
 from prefect_gitea.tasks.progress import REQUEST
 from prefect_gitea.tasks.question import read_until
-from prefect_gitea.tasks.storage import RunStorage, promptly
 from prefect_gitea.triggers.effects import (
     Acknowledge,
     ControlRun,
@@ -48,9 +49,6 @@ from prefect_gitea.triggers.status import (
 )
 from prefect_gitea.triggers.sweep import is_served
 from prefect_gitea.triggers.table import pending
-
-RESUMED = "gitea-agent/resumed"
-"""A label of a flow run: how often it was started again after a crash."""
 
 
 @dataclass
@@ -181,11 +179,11 @@ class Dispatcher:
 
     def _create(self, deployment: UUID, wanted: DeploymentFlowRunCreate) -> FlowRun:
         """Create a flow run. One at a time, since SQLite refuses the second of two at once."""
-        body, answers = wanted.model_dump(mode="json", exclude_unset=True), []
+        body = wanted.model_dump(mode="json", exclude_unset=True)
         where: Any = f"/deployments/{deployment}/create_flow_run"
         with self._creating:
-            promptly(lambda: answers.append(self.client.request("POST", where, json=body)))
-        return FlowRun.model_validate(answers[0].json())
+            answer = patiently(lambda: self.client.request("POST", where, json=body))
+        return FlowRun.model_validate(answer.json())
 
     def _control(self, thread: Thread, control: ControlRun) -> None:
         """Stop, approve or retry a run. A reaction records that, so no later run is affected.
@@ -204,8 +202,7 @@ class Dispatcher:
             elif control.order == "approve":
                 self.client.resume_flow_run(comment.run)
             else:
-                RunStorage(self.client, comment.run).label({RESUMED: 0})
-                self.client.set_flow_run_state(comment.run, AwaitingRetry(), force=True)
+                transitions.retry(self.client, comment.run)
                 self._show(thread, comment, queued(self.bot))
         said = (each for each in thread.comments if each.id == control.comment)
         # A run may have read it first, or have written it.
@@ -238,12 +235,9 @@ class Dispatcher:
     def _stop(
         self, thread: Thread, comment: StatusComment, run: FlowRun | None, why: str | None = None
     ) -> None:
-        if run and run.state and not run.state.is_completed():
-            state = Cancelling if run.state.is_running() or run.state.is_pending() else Cancelled
-            self.client.set_flow_run_state(
-                run.id, state(message=why or "A comment stopped it."), force=True
-            )
-        self._show(thread, comment, stopped(self.bot, why))
+        phase = run and transitions.cancel(self.client, run.id, why or "A comment stopped it.")
+        if phase is not Phase.COMPLETED:
+            self._show(thread, comment, stopped(self.bot, why))
 
     def _show(self, thread: Thread, comment: StatusComment, status: Status) -> None:
         comment.show(thread.repo, thread.number, status, self.link(comment.run))

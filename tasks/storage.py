@@ -1,6 +1,6 @@
 """What is kept with a flow run on the Prefect server: write-once values, and labels."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -50,7 +50,3 @@ class RunStorage:
 
     def label(self, labels: Mapping[str, str | float]) -> None:
         patiently(lambda: self.client.update_flow_run_labels(self.flow_run_id, dict(labels)))
-
-
-def promptly(update: Callable[[], object]) -> None:
-    patiently(update)

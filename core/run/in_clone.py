@@ -88,10 +88,12 @@ class InClone:
         checkout.commit(paths, message)
         if checkout.catch_up(branch, opened.commit):
             report = recheck()
+        self._services.fence()
         checkout.push(branch)
         if branch == opened.base:
             return Delivery(f"Pushed to {branch}.", branch, changed=True)
         conflict = self._conflict_with(opened.base)
+        self._services.fence()
         number = publish(self._services, self._gitea, report, number, conflict)
         note = f"Pull request #{number} has the change. {conflict}".strip()
         return Delivery(note, branch, self._address(number), changed=True)

@@ -7,9 +7,9 @@ from prefect_gitea.gitea.issues import open_thread
 from prefect_gitea.result import Result
 from prefect_gitea.run.job import Job
 from prefect_gitea.run.thread.conversation import only_words_possible, reply_in_words
+from prefect_gitea.tasks.lease import take_turn
 from prefect_gitea.tasks.served import open_served
 from prefect_gitea.tasks.states import agent_flow
-from prefect_gitea.tasks.turn import take_turn
 
 
 @agent_flow("follow-up")
@@ -52,5 +52,5 @@ def follow_up(
             request=served.request,
             approval=approval or services.settings.approval,
         )
-        take_turn(services, served.name, pull["head"]["ref"])
+        take_turn(served.name, pull["head"]["ref"])
         return carry_out(services, job)

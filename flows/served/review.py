@@ -4,9 +4,9 @@ from prefect_gitea.flows.review import review_pull_request
 from prefect_gitea.flows.served.form import ReviewOptions, Word
 from prefect_gitea.gitea.issues import open_thread
 from prefect_gitea.result import Result
+from prefect_gitea.tasks.lease import take_turn
 from prefect_gitea.tasks.served import open_served
 from prefect_gitea.tasks.states import agent_flow
-from prefect_gitea.tasks.turn import take_turn
 from prefect_gitea.triggers.reviews import review_request
 
 
@@ -29,7 +29,7 @@ def review(
     """
     with open_served(repo, pr, options, credentials, llm) as served:
         # The colon is in no branch's name: a review waits only for another review.
-        take_turn(served.services, served.name, f"review:{pr}")
+        take_turn(served.name, f"review:{pr}")
         services = served.services
         thread = open_thread(services.gitea, served.name, pr, services.settings)
         request = review_request(thread, served.request)

@@ -9,10 +9,10 @@ from prefect_gitea.result import Result
 from prefect_gitea.run.job import Job
 from prefect_gitea.run.targets import branch_stem
 from prefect_gitea.run.thread.conversation import only_words_possible, reply_in_words
+from prefect_gitea.tasks.lease import take_turn
 from prefect_gitea.tasks.served import open_served
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.ticks import on_schedule
-from prefect_gitea.tasks.turn import take_turn
 
 
 @agent_flow("solve")
@@ -65,9 +65,9 @@ def solve(
         )
         job = on_schedule(job)
         if part:
-            take_turn(served.services, served.name, part.branch)
+            take_turn(served.name, part.branch)
             return take_part(served.services, job, part)
         text = (goal or "").strip()
         branch = branch_stem(job, text.split("\n")[0], text, job.base or served.default_branch)
-        take_turn(served.services, served.name, branch)
+        take_turn(served.name, branch)
         return carry_out(served.services, job)

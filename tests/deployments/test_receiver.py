@@ -159,7 +159,7 @@ def test_a_stop_that_prefect_did_not_take_is_not_lost(gitea, name, client, dispa
     issue = open_issue(gitea.repo(name), labels=["agent"])
     dispatch(client)
     issue.say("@bot stop")
-    with pytest.raises(httpx.ConnectError):
+    with pytest.raises(AgentError, match="Prefect is away"):
         dispatch(ReadOnly())
     dispatch(client)
     assert client.read_flow_run(issue.run_id()).state.is_cancelled()
