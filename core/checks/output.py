@@ -120,6 +120,7 @@ def _mocha(text: str) -> Iterator[Case]:
     heading = r"^  \d+\) ((?:.*\n {5,}(?=\S)){0,20}?.*):$"
     for match, body in _sections(heading, "\n".join(failures), r"^\S"):
         frames = re.findall(r"(?m)^ +at (?:.*\()?([^()\s]+?)(?::\d+:\d+)?\)?$", body)
+        frames += re.findall(r"Timeout of \d+ms exceeded\..* \((.+)\)", body)
         ours = [path for path in frames if not re.match(r"node:|(.*/)?node_modules/", path)]
         name = "::".join(part.strip() for part in match[1].split("\n"))
         yield Case(_in_file(ours[-1] if ours else "", name), "failed", body)  # the outermost frame

@@ -79,6 +79,12 @@ def test_the_events_of_go_give_its_tests_and_readable_text():
     assert "undefined: missing" in text and "want 3" in text and '"Action"' not in text
 
 
+def test_mochas_timeouts_are_told_apart_by_the_file_in_their_message():
+    failure = "  {0}) s\n       slow:\n     Error: Timeout of 5ms exceeded. For async. (t/{0}.js)\n"
+    output = "  0 passing (9ms)\n" + "".join(failure.format(n) for n in (1, 2))
+    assert list(read_output(output).failed) == ["t/1.js::s::slow", "t/2.js::s::slow"]
+
+
 def test_the_output_of_no_runner_names_no_test():
     assert not read_output("ERROR: no such file\nFAILED to connect\nmake: *** [test] Error 1\n")
 
