@@ -59,9 +59,7 @@ class Report:
         """The plan's own account. The template follows it, if the account ignores that."""
         opened, said = self.opened, inert(self.plan.summary or "", page=True)
         if not said:
-            goal = inert(opened.title if opened.issue else opened.goal)
-            paths = listed(self.verdict.files)
-            said = f"{goal}\n\nThis changes {paths}." if paths else goal
+            said = inert(opened.title if opened.issue else opened.goal)
         form = inert(visible(self.template), page=True)
         parts = _HEADING.findall(form) or form.split("\n")
         follows = any(part.strip("-*[] ").lower() in said.lower() for part in parts if part)
@@ -71,11 +69,13 @@ class Report:
         """What follows the summary: the check, and folded away, how the change was made."""
         usage, link = self.usage, f" · [Flow run]({self.run_url})" if self.run_url else ""
         drawn = any(self.plan.parents().values()) and len(self.plan.nodes) <= DRAWN
+        files = listed(self.verdict.files)
         parts = [
             CHECK,
             warning and f"**{warning}**",
             self.verification(),
             self.verdict.test_changes(),
+            files and not self.plan.summary and f"This changes {files}.",
             "<details><summary>How it was made</summary>",
             drawn and _mermaid(self.plan),
             self.plan.nodes and _table(self._rows()),
