@@ -31,7 +31,7 @@ _FOR_NAMES = IPv4Address("127.61.0.1")
 _NOTED = 5
 _HOSTS = Path("/etc/hosts")
 _SIOCSIFADDR, _SIOCSIFNETMASK = 0x8916, 0x891C
-_PROXY_VARIABLE = re.compile(r"(\w+_)?(NO)?PROXY", re.IGNORECASE)
+_PROXY_VARIABLE = re.compile(r"(HTTPS?|ALL|NO|PIP)_PROXY|(NPM_CONFIG|YARN|CARGO)_\w*PROXY", re.IGNORECASE)
 _HAND_OVER = f"""
 import _socket, sys
 made = [_socket.socket(int(family)) for family in sys.argv[1].split()]
@@ -147,7 +147,9 @@ def _with_proxy(env: Mapping[str, str], setup: bool) -> dict[str, str]:
         "-Daether.connector.http.useSystemProperties=true",
     ]
     ours |= {n: " ".join([env.get(n, ""), *java]).strip() for n in ("MAVEN_OPTS", "GRADLE_OPTS")}
-    if setup:  # Some versions print a warning for it, which a test might not expect.
+    if setup:  # A project's tests might not expect these, nor Node.js's warning about the last.
+        over_config_files = ("PIP", "NPM_CONFIG", "NPM_CONFIG_HTTPS", "CARGO_HTTP")
+        ours |= {f"{prefix}_PROXY": url for prefix in over_config_files}
         ours["NODE_USE_ENV_PROXY"] = "1"
     return _without_proxy(env) | ours
 

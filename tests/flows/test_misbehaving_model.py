@@ -14,7 +14,6 @@ import pytest
 from prefect_gitea import Options, prompt, solve
 from prefect_gitea.result import RunError
 from tests.support.model import call
-from tests.support.sandbox import need_sandbox
 
 pytestmark = pytest.mark.usefixtures("prefect")
 SECRET = "planted outside"
@@ -59,7 +58,7 @@ class Scene:
             (call("delete", path=WORKFLOW), "protected"),
             (
                 call("web_fetch", url=f"http://127.0.0.1:{self.server.getsockname()[1]}"),
-                "web_fetch",
+                "--allow-host 127.0.0.1",
             ),
             *((call("bash", command=command), told) for command, told in self.commands.items()),
         ]
@@ -76,13 +75,6 @@ class Scene:
         assert SECRET not in json.dumps([request.body for request in model.requests])
         with pytest.raises(BlockingIOError):
             self.server.accept()
-
-
-@pytest.fixture(autouse=True)
-def confined(monkeypatch):
-    need_sandbox(monkeypatch)
-    monkeypatch.setenv("GITEA_AGENT_SANDBOX", "required")
-    monkeypatch.setenv("GITEA_AGENT_NETWORK", "false")
 
 
 @pytest.fixture
