@@ -31,7 +31,9 @@ _FOR_NAMES = IPv4Address("127.61.0.1")
 _NOTED = 5
 _HOSTS = Path("/etc/hosts")
 _SIOCSIFADDR, _SIOCSIFNETMASK = 0x8916, 0x891C
-_PROXY_VARIABLE = re.compile(r"(HTTPS?|ALL|NO|PIP)_PROXY|(NPM_CONFIG|YARN|CARGO)_\w*PROXY", re.IGNORECASE)
+_PROXY_VARIABLE = re.compile(
+    r"(HTTPS?|ALL|NO|PIP)_PROXY|(NPM_CONFIG|YARN|CARGO)_\w*PROXY", re.IGNORECASE
+)
 _HAND_OVER = f"""
 import _socket, sys
 made = [_socket.socket(int(family)) for family in sys.argv[1].split()]
