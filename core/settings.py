@@ -143,6 +143,7 @@ class Options(BaseModel):
         2, RUN.minus("review"), "Times to plan again after a failure.", ge=0, le=100
     )
     timeout: float = option(600, RUN, "Seconds that one command may take.", gt=0)
+    max_files: int = option(10_000, RUN, "Files that one change may touch.", ge=1)
     max_steps: int = option(200, RUN, "Model turns in one tool loop.", ge=1)
     session: str | None = option(
         None, RUN.via(Route.NONE), "A name by which to continue this work later."
@@ -202,7 +203,7 @@ class Settings(Options):
         ge=1,
         le=36500,
     )
-    detect_setup: bool = option(True, RUN, "In a clone with no `setup`, work one out.")
+    detect_setup: bool = option(True, RUN, "With no `setup`, work one out.")
     repository: Annotated[tuple[OperatorRules, ...], BeforeValidator(read_tables)] = option(
         (), RUN, "Rules for repositories, as JSON with match, setup, verify and protected."
     )

@@ -25,14 +25,15 @@ from prefect_gitea.run.journal import Journal
 from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.services import Services
 from prefect_gitea.settings import Options
-from prefect_gitea.tasks.claim import AlreadyRunningError
 from prefect_gitea.tasks.journal import name_flow_run, own_journal
+from prefect_gitea.tasks.lease import AlreadyRunningError
 from prefect_gitea.tasks.services import open_services
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.steps import Steps
 from prefect_gitea.tools.built_in import tools_of
 from prefect_gitea.tools.delegation import Delegation
 from prefect_gitea.tools.handlers import Toolbox
+from prefect_gitea.workspace.patch import Limits
 from prefect_gitea.workspace.trackers import FolderTracker
 
 
@@ -65,6 +66,7 @@ def prompt(
             delegation = Delegation(services.frontend.ask, services.frontend.interactive, planner)
             tools = Toolbox("", bench.tools, *tools_of(delegation))
             run_call = Steps(services).tool_call
+            bench.written += [text, *(m.content for m in past.earlier if m.role == "user")]
             conversation = Conversation(services, model, tools, repo, stream, run_call)
             system = briefing(
                 bench.root,
@@ -74,7 +76,9 @@ def prompt(
                 issue=settings.issue,
                 interactive=services.frontend.interactive,
             )
-            chat = Chat(services, journal, "prompt", FolderTracker(lambda: bench.root, Path(state)))
+            limits = Limits(settings.max_files, screen.scrub)
+            tracker = FolderTracker(lambda: bench.root, Path(state), limits)
+            chat = Chat(services, journal, "prompt", tracker)
             chat.tell("request", system, *past.earlier, text)
             transcript = conversation.hold(chat, past, journal.all(Called))
             errors = errors_in(transcript, settings.strict) or _verify(services, bench)

@@ -22,7 +22,6 @@ WRAP_UP_STEPS = 5
 WRAP_UP_SHARE = 0.85
 """Of the run's token limit."""
 WRAP_UP = "You are near the limit of {}. Finish what you can now, and give your final reply."
-LITTER = "[Left out of the change as build products: {}. To keep one, `write` it.]"
 INTERRUPTED = (
     "The agent was stopped during this call, which may or may not have taken effect. "
     "Look before you make it again."
@@ -166,10 +165,8 @@ class Chat:
         self._latest = key
         record, path, patch = run(), call.arguments.get("path"), Patch()
         if self._writing == key:
-            patch, litter = self._tracker.after_call(path if isinstance(path, str) else None)
-            if litter:
-                names = ", ".join(litter[:3]) + " and more" * bool(litter[3:])
-                record = replace(record, content=f"{record.content}\n{LITTER.format(names)}")
+            patch, note = self._tracker.after_call(path if isinstance(path, str) else None)
+            record = replace(record, content=record.content + note)
         short = {name: value for name, value in call.arguments.items() if len(str(value)) < 200}
         self._journal.append(
             Called(chat=self.name, key=key, arguments=short, record=record, patch=patch)

@@ -11,6 +11,9 @@ from prefect_gitea.nodes.work import NodeWork
 from prefect_gitea.plan.brief import AttemptError, Failure
 from prefect_gitea.plan.graph import CommandNode
 from prefect_gitea.safety.policy import SHELL, Needs, Policy, Tier
+from prefect_gitea.workspace.attempts import Attempt
+from prefect_gitea.workspace.litter import heaps_among
+from prefect_gitea.workspace.paths import Scope
 
 
 def needs(node: CommandNode, policy: Policy) -> Needs:
@@ -21,13 +24,32 @@ def act(work: NodeWork, node: CommandNode) -> NodeEnded:
     command = _repaired(work, node) if work.failures else node.command
     work.note(command)
 
-    def run() -> str:
+    def run(attempt: Attempt) -> str:
         outcome = work.run.workspace.shell.run(command)
         if not outcome.ok:
             raise AttemptError(Failure.of("The command", outcome))
-        return outcome.output
+        if work.run.follows_users_plan:
+            return outcome.output
+        return outcome.output + _sort_out(work, node, attempt)
 
-    return work.change(node.files, lambda _: run(), may_stray=True, command=command)
+    return work.change(node.files, run, may_stray=True, command=command)
+
+
+def _sort_out(work: NodeWork, node: CommandNode, attempt: Attempt) -> str:
+    """Keep what the model's command wrote on the side out of the change. Returns a note on it."""
+    attempts, listed = work.run.workspace.attempts, Scope(node.files or ())
+    unlisted = {path for path in attempts.changed_by(attempt) if path not in listed}
+    attempt.litter |= unlisted & attempts.by_products
+    new = (path for path in unlisted - attempt.litter if not attempts.snapshot.version(path))
+    for folder, heap in heaps_among(new, attempts.snapshot.files()).items():
+        raise AttemptError(
+            Failure(
+                f"The command left {len(heap):,} new files in {folder}. Have it remove them, or "
+                "if they belong to the change, list the folder in the node's `files`"
+            )
+        )
+    names = ", ".join(sorted(attempt.litter)[:5])
+    return names and f"\n[Left out of the change, as the check writes them too: {names}.]"
 
 
 def _repaired(work: NodeWork, node: CommandNode) -> str:

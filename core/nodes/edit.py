@@ -38,8 +38,7 @@ def act(work: NodeWork, node: EditNode) -> NodeEnded:
     def write() -> str:
         if not editor.is_current(edit):
             raise _OutdatedError
-        with run.workspace.attempts.writing():
-            editor.write(edit)
+        editor.write(edit)
         # With no change, what the model said around its code is all that there is to show.
         return "" if edit.after else _FENCED.sub("", reply.text).strip()
 

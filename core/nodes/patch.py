@@ -15,8 +15,7 @@ def act(work: NodeWork, node: PatchNode) -> NodeEnded:
     workspace = work.run.workspace
 
     def apply() -> str:
-        with workspace.attempts.writing():
-            apply_diff(workspace.root, node.diff, workspace.config.protected)
+        apply_diff(workspace.root, node.diff, workspace.config.protected)
         return ""
 
     return work.change(node.files, lambda _: apply(), may_stray=True)

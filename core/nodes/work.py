@@ -14,7 +14,6 @@ from prefect_gitea.plan.graph import Node, describe
 from prefect_gitea.story import tell
 from prefect_gitea.workspace.attempts import Attempt
 from prefect_gitea.workspace.diffs import preview
-from prefect_gitea.workspace.manifests import is_manifest
 from prefect_gitea.workspace.paths import is_protected
 
 KEPT_OUTPUT_TOKENS = 700
@@ -94,12 +93,11 @@ class NodeWork:
         It runs beside other nodes first, and again alone if they may have had a part in the result.
         """
         workspace = self.run.workspace
-        if workspace.config.setup and any(map(is_manifest, scope or ())):
+        if workspace.needs_setup(scope or ()):
             scope = None
         with workspace.attempts.open(scope) as attempt:
             output = act(attempt)
             workspace.attempts.collect(attempt)
-            attempt.notice_user = lambda: None  # From here on, a validation may write too.
             if attempt.patch:
                 headline = f"Attempt {len(self.failures) + 1} makes this change:"
                 tell(headline, preview(attempt.patch, workspace.snapshot))
@@ -112,23 +110,32 @@ class NodeWork:
         return self.change(None, act, may_stray, command)
 
     def _validate(self, attempt: Attempt) -> Failure | None:
-        workspace, paths = self.run.workspace, [change.path for change in attempt.patch]
-        if guarded := [path for path in paths if is_protected(path, workspace.config.protected)]:
-            return Failure(f"{guarded[0]} is protected: the agent may not change it")
-        if workspace.config.setup and any(map(is_manifest, paths)):
-            outcome = workspace.shell.run(workspace.config.setup, setup=True)
+        workspace = self.run.workspace
+        if guarded := self._protected(attempt):
+            return Failure(f"{guarded} is protected: the agent may not change it")
+        if workspace.needs_setup(change.path for change in attempt.patch):
+            outcome = workspace.set_up_again()
             workspace.attempts.collect(attempt)
             # A detected set-up that failed before the change says nothing against it.
             if not (outcome.ok or workspace.setup_failure):
-                return Failure.of("After the change to a manifest, setup", outcome)
+                return Failure.of("After the change to the dependencies, setup", outcome)
+            if guarded := self._protected(attempt):
+                return Failure(
+                    f"The change to the dependencies makes `setup` rewrite {guarded}, which is "
+                    f"protected. A person can allow that with --unprotect {guarded}"
+                )
         if not self.node.validation:
             return None
         attempt.clean = False
         outcome = workspace.test(self.node.validation)
         return None if outcome.ok else Failure.of("The validation", outcome)
 
+    def _protected(self, attempt: Attempt) -> str | None:
+        globs = self.run.workspace.config.protected
+        return next((c.path for c in attempt.patch if is_protected(c.path, globs)), None)
+
     def _keep(self, attempt: Attempt, output: str, command: str | None) -> NodeEnded:
-        attempts, journal = self.run.workspace.attempts, self.run.journal
+        workspace, journal = self.run.workspace, self.run.journal
         ended = NodeEnded(
             key=self.key,
             id=self.node.id,
@@ -137,8 +144,8 @@ class NodeWork:
             output=clip_tokens(output, KEPT_OUTPUT_TOKENS),
             command=command,
             patch=attempt.patch,
-            mixed=tuple(c.path for c in attempt.patch if c.path in attempts.foreign),
+            mixed=tuple(c.path for c in attempt.patch if c.path in workspace.uncommitted),
             usage=journal.usage(f"{self.label}/"),
         )
-        attempts.keep(attempt, lambda: journal.append(ended))
+        workspace.attempts.keep(attempt, lambda: journal.append(ended))
         return ended

@@ -9,7 +9,7 @@ from prefect_gitea.checks.verdict import Verdict, listed
 from prefect_gitea.codemap.checks import detect_test_command
 from prefect_gitea.plan.brief import CheckError, Failure
 from prefect_gitea.run.branch import branch_change, net_change
-from prefect_gitea.run.committed import as_committed, ignored_files
+from prefect_gitea.run.committed import as_committed
 from prefect_gitea.run.context import Run
 from prefect_gitea.run.entries import Checked, Outlasted
 from prefect_gitea.run.lost_tests import since_the_base, since_the_start
@@ -42,9 +42,8 @@ def required_checks(run: Run) -> list[str]:
 
 def run_baseline(run: Run) -> None:
     """Record how the check ends before any change. With none given, it is the project's own."""
-    ignored = ignored_files(run)
-    _check_before_the_change(run)
-    ignored.settle()
+    with run.workspace.ignored.settling():
+        _check_before_the_change(run)
 
 
 def _check_before_the_change(run: Run) -> None:

@@ -6,14 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from prefect_gitea.checks.verdict import listed
-from prefect_gitea.digest import digest
 from prefect_gitea.plan.brief import CheckError, Failure
 from prefect_gitea.plan.graph import CommandNode
 from prefect_gitea.run.context import Run
 from prefect_gitea.run.entries import Replied
-from prefect_gitea.workspace.ignored import IgnoredFiles
-from prefect_gitea.workspace.manifests import is_manifest
-from prefect_gitea.workspace.paths import covers
+from prefect_gitea.workspace.paths import Scope
 
 _ADVICE = (
     "If the change needs such a file, give it another path or add an exception to .gitignore. "
@@ -21,26 +18,16 @@ _ADVICE = (
 )
 
 
-def ignored_files(run: Run) -> IgnoredFiles:
-    """The workspace's ignored files, with any that a killed run had set aside put back."""
-    workspace, home = run.workspace, run.services.settings.home
-    state = home / "runs" / run.journal.id
-    aside = state / "aside" if run.job.repo else home / "aside" / digest(workspace.root)
-    ignored = IgnoredFiles(workspace.snapshot, state, aside, is_clone=bool(run.job.repo))
-    if left := ignored.recover():
-        run.services.say(f"Ignored files were set aside, and their place is taken. See {left}.")
-    return ignored
-
-
 @contextmanager
 def as_committed(run: Run) -> Iterator[tuple[str, ...]]:
-    """The workspace without the model's ignored files. Gives older ones that the model edited.
+    """Remove the model's ignored files, and install the dependencies of the files as they are.
 
-    Raises `CheckError` for a new one that was written on purpose.
+    Gives the older ignored files that the model edited. Raises `CheckError` for a new one that was
+    written on purpose.
     """
-    ignored, root, written = ignored_files(run), run.workspace.root, _written_on_purpose(run)
-    installed = [path for node, _ in _installs(run) for path in node.files or ()]
-    made = [path for path in ignored.made() if not covers(installed, path)]
+    ignored, root, written = run.workspace.ignored, run.workspace.root, _written_on_purpose(run)
+    installed = Scope(path for node, _ in _installs(run) for path in node.files or ())
+    made = [path for path in ignored.made() if path not in installed]
     if hidden := [path for path in made if path in written]:
         raise CheckError(
             Failure(f"Git ignores {listed(hidden)}, so it is not committed. {_ADVICE}")
@@ -52,10 +39,11 @@ def as_committed(run: Run) -> Iterator[tuple[str, ...]]:
         and os.path.isfile(root / path)  # noqa: PTH113 (a model's path may be too long for `Path`)
         and (root / path).stat().st_mtime >= ignored.since
     )
+    for path in made:
+        (root / path).unlink()
     try:
-        with ignored.set_aside(made):
-            if made:
-                _install_again(run, setup_too=not ignored.knows_the_setup)
+        with ignored.settling():
+            _install_again(run, after_removal=bool(made))
             yield edited
     except CheckError as error:
         if not made:
@@ -73,7 +61,9 @@ def _written_on_purpose(run: Run) -> set[str]:
         *(path for node in listing for path in node.files or ()),
         *(str(call.arguments.get("path")) for call in calls if call.name in ("write", "edit")),
     ]
-    relative = (os.path.normpath(path).removeprefix(f"{run.workspace.root}/") for path in paths)
+    relative = (
+        os.path.normpath(path).removeprefix(f"{run.workspace.shell.root}/") for path in paths
+    )
     return {path for path in relative if not path.startswith(("/", "../"))}
 
 
@@ -88,16 +78,23 @@ def _installs(run: Run) -> list[tuple[CommandNode, str]]:
     ]
 
 
-def _install_again(run: Run, setup_too: bool) -> None:
-    """Run the installs that may have made some of the files that are now set aside."""
-    workspace = run.workspace
+def _install_again(run: Run, after_removal: bool) -> None:
+    """Run the installs that are out of date, or that may have made some of the removed files."""
+    workspace, step = run.workspace, run.services.frontend.step
     changed = (change.path for patch in run.journal.patches() for change in patch)
-    commands = [(command, False) for node, command in _installs(run) if not node.files]
-    if workspace.config.setup and (setup_too or any(map(is_manifest, changed))):
-        commands.insert(0, (workspace.config.setup, True))
-    for command, setup in commands:
-        run.services.frontend.step(f"Running {command}")
+    outdated = not (workspace.setup_failure or workspace.is_installed)
+    if outdated or (after_removal and workspace.needs_setup(changed)):
+        step(f"Running {workspace.config.setup}")
         with workspace.attempts.open(None):
-            workspace.shell.run(
-                command, setup=setup
-            )  # If it fails, the check says what is missing.
+            outcome = workspace.set_up_again()
+        if outcome.ok:
+            workspace.note_installed()
+        elif outdated:
+            raise CheckError(
+                Failure.of("For the manifests and lock files as they are, setup", outcome)
+            )
+    for node, command in _installs(run) if after_removal else ():
+        if not node.files:
+            step(f"Running {command}")
+            with workspace.attempts.open(None):
+                workspace.shell.run(command)  # If it fails, the check says what is missing.

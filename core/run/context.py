@@ -47,6 +47,10 @@ class Run:
         """Whether the investigation may have effects outside the workspace."""
         return not (self.job.plan_only or self.job.dry_run or self.job.approval)
 
+    @property
+    def follows_users_plan(self) -> bool:
+        return self.journal.planned.by_user
+
     def gitea(self) -> Gitea:
         """The client, confined to the run's repository."""
         if not (repo := self.opened.repo or self.target.repo()):

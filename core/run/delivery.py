@@ -9,7 +9,6 @@ from prefect_gitea.digest import digest
 from prefect_gitea.errors import GiteaError
 from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.markdown import fenced, line
-from prefect_gitea.nodes.entries import NodeEnded
 from prefect_gitea.patience import outlast
 from prefect_gitea.plan.brief import Failure
 from prefect_gitea.plan.graph import AgentNode, EditNode, GiteaNode
@@ -60,10 +59,8 @@ def deliver(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Resul
         publish(_page(report, diff))
         return report
 
-    mixed = workspace.attempts.foreign.union(*(ended.mixed for ended in journal.all(NodeEnded)))
-    theirs = sorted({c.path for c in change if c.path in mixed} | workspace.attempts.entangled)
     message = services.screen.scrub(report.commit_message(_credit(run)))
-    delivery = run.target.deliver(report, message, theirs, recheck)
+    delivery = run.target.deliver(report, message, recheck)
     tell(delivery.note, services.draft.diff_stat)
     services.draft.branch = delivery.branch
     services.draft.pull_request_url = delivery.pull_request_url
@@ -104,7 +101,7 @@ def give_up(run: Run, failure: Failure | None, words: Words | None = None) -> Re
         run.journal.append(Rejected())
     if not run.job.plan_only:
         say_in_thread(run, said, f"stopped-{digest(said)}")
-    kept = "The finished work is kept, and the same command goes on."
+    kept = f"The finished work is kept, and the same command goes on. {run.target.offer_work()}"
     return run.services.conclude(f"{said}\n\n{kept}".strip(), errors)
 
 

@@ -9,7 +9,7 @@ from prefect_gitea.gitea.issues import open_thread
 from prefect_gitea.gitea.remote import describe_repository
 from prefect_gitea.markdown import line
 from prefect_gitea.run.entries import Opened
-from prefect_gitea.run.in_place import InPlace
+from prefect_gitea.run.in_copy import repository_of
 from prefect_gitea.run.job import Job
 from prefect_gitea.run.thread.request import on_thread
 from prefect_gitea.safety.hidden import without_comments, without_invisible
@@ -25,7 +25,7 @@ def identify(services: Services, job: Job) -> tuple[str, Opened]:
         repo = describe_repository(services.gitea, job.repo)["full_name"]
     thread = None
     if number := job.issue or job.pull_request:
-        if not (repo := repo or InPlace(job, services).repo()):
+        if not (repo := repo or repository_of(job.folder, services)):
             raise UsageError("--issue needs --repo, or a checkout whose origin is on your Gitea.")
         thread = open_thread(services.gitea, repo, number, services.settings)
     if thread and job.issue:

@@ -1,6 +1,7 @@
 """Working in a clone, and delivering a pull request."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from prefect_gitea.run.targets import NOTHING, Delivery, branch_stem
 from prefect_gitea.services import Services
 from prefect_gitea.workspace.checkout import first_free
 from prefect_gitea.workspace.clone import Clone
+from prefect_gitea.workspace.patch import Limits
+from prefect_gitea.workspace.workspace import Workspace
 
 
 class InClone:
@@ -57,12 +60,17 @@ class InClone:
         self._intact.touch()
         return opened
 
-    def uncommitted(self) -> set[str]:
-        return set()
+    def workspace(
+        self, opened: Opened, limits: Limits, resumed: bool
+    ) -> AbstractContextManager[Workspace]:
+        assert opened.base_commit
+        untouched = not resumed and not self._job.merge_base
+        return self.clone.open(opened.base_commit, untouched, limits)
 
-    def deliver(
-        self, report: Report, message: str, mixed: list[str], recheck: Callable[[], Report]
-    ) -> Delivery:
+    def offer_work(self) -> str:
+        return ""
+
+    def deliver(self, report: Report, message: str, recheck: Callable[[], Report]) -> Delivery:
         checkout, opened, number = self._checkout, report.opened, self._job.pull_request
         assert opened.branch and opened.base and opened.commit
         paths = [*opened.conflicts, *(change.path for change in report.change)]

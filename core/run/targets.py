@@ -1,6 +1,7 @@
-"""Where a run works and where its change goes: the user's folder, or a clone and a pull request."""
+"""Where a run works and where its change goes: a checkout's copy, or a clone and a pull request."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -10,6 +11,8 @@ from prefect_gitea.run.entries import Opened
 from prefect_gitea.run.job import Job
 from prefect_gitea.run.report import Report
 from prefect_gitea.workspace.checkout import branch_name
+from prefect_gitea.workspace.patch import Limits
+from prefect_gitea.workspace.workspace import Workspace
 
 NOTHING = "Nothing changed, so there is no commit and no pull request."
 
@@ -30,15 +33,18 @@ class Target(Protocol):
         """The Gitea repository that it belongs to."""
 
     def open(self, opened: Opened, resumed: bool) -> Opened:
-        """Get the files ready. Returns `opened` with the branch and the commits filled in."""
+        """Give `opened` with the branch, and the commits at which the work starts."""
 
-    def uncommitted(self) -> set[str]:
-        """The files that hold work of the user's."""
+    def workspace(
+        self, opened: Opened, limits: Limits, resumed: bool
+    ) -> AbstractContextManager[Workspace]:
+        """The workspace, without the journal's patches if it is new."""
 
-    def deliver(
-        self, report: Report, message: str, mixed: list[str], recheck: Callable[[], Report]
-    ) -> Delivery:
-        """Commit the change, unless `mixed` names files of it that also hold the user's work.
+    def offer_work(self) -> str:
+        """A sentence on how to get the finished work of a run that has not delivered it."""
+
+    def deliver(self, report: Report, message: str, recheck: Callable[[], Report]) -> Delivery:
+        """Commit the change.
 
         `recheck` judges the files anew, after someone else's commits have changed them.
         """

@@ -106,7 +106,7 @@ class Check:
         if written:
             (workspace.shell.scratch_on_host / report).unlink()
         if written.startswith(b"<"):
-            here = written.replace(bytes(workspace.root) + b"/", b"")
+            here = written.replace(bytes(workspace.shell.root) + b"/", b"")
             # The report's name differs in each run, and the output goes into cached prompts.
             lines = (line for line in outcome.output.split("\n") if report not in line)
             shown = outcome.model_copy(update={"output": "\n".join(lines)})
@@ -115,7 +115,7 @@ class Check:
             results, text = read_go_events(written.decode(errors="replace"))
             return outcome.model_copy(update={"output": outcome.output + text[-20_000:]}), results
         whole = workspace.shell.whole_output(outcome)
-        return outcome, read_output(whole.replace(f"{workspace.root}/", ""))
+        return outcome, read_output(whole.replace(f"{workspace.shell.root}/", ""))
 
 
 def _within(seconds: float | None, command: str) -> str:

@@ -1,8 +1,10 @@
 """The real repository: checking it out, committing on a branch, and pushing without force."""
 
+import os
 import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.patch import version_of
 
 IDENTITY = ("gitea-agent", "gitea-agent@noreply.localhost")
+COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
 UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 
 
@@ -90,6 +93,19 @@ class Checkout:
         prefix = self.git.run("rev-parse", "--show-prefix")
         return {entry[3:].removeprefix(prefix) for entry in self.git.paths("status", *flags, ".")}
 
+    def staged(self) -> dict[str, str]:
+        """The index: each file's mode and blob."""
+        entries = (entry.split("\t", 1) for entry in self.git.paths("ls-files", "--stage"))
+        return {path: version for version, path in entries}
+
+    def hooks(self, *names: str) -> list[str]:
+        """Those of these hooks that the user's own git would run. Ours runs none."""
+        *theirs, _ours = self.git.paths("config", "--type=path", "--get-all", "core.hooksPath")
+        asked = self.git.run("rev-parse", "--show-toplevel", "--git-common-dir")
+        top, common = (self.root / name for name in asked.split("\n"))
+        folder = top / theirs[-1] if theirs else common / "hooks"
+        return [name for name in names if os.access(folder / name, os.X_OK)]
+
     def under_way(self) -> str | None:
         """The merge, rebase or the like that the checkout is in the middle of."""
         folder = self.root / self.git.run("rev-parse", "--git-dir")
@@ -120,22 +136,20 @@ class Checkout:
 
         It may not, though their bytes changed: it converts line ends, for one.
         """
-        with tempfile.TemporaryDirectory() as folder:
-            trial = self.git.with_env({"GIT_INDEX_FILE": f"{folder}/index"})
-            trial.run("read-tree", commit)
-            self._stage(trial, paths)
+        with self._index_of(commit, paths) as trial:
             return bool(trial.run("diff-index", "--cached", "--name-only", commit, "--"))
 
     def commit(self, paths: Sequence[str], message: str) -> None:
         """Commit these files alone, or finish a merge. It does nothing the second time."""
         self._stage(self.git, paths)
         commit = ("commit", "-q", "--cleanup=whitespace", f"--message={message}")
-        staged = self.git.paths("diff", "--cached", "--name-only", "--no-renames", "--relative")
         if self.under_way():
             self._signed().run(*commit)
-        elif ours := set(staged) & set(paths):
-            only = ("--only", "--pathspec-from-file=-", "--pathspec-file-nul")
-            self._signed().run(*commit, *only, stdin=sorted(ours))
+            return
+        # `commit --only` would compare each file with each path.
+        with self._index_of(self.git.commit_id("HEAD") or "--empty", paths) as only:
+            if only.paths("diff", "--cached", "--name-only", "--no-renames"):
+                self._signed().with_env(only.env).run(*commit)
 
     def catch_up(self, branch: str, began: str) -> bool:
         """Put our commit on top of what was pushed meanwhile. True if that changed any file.
@@ -182,6 +196,15 @@ class Checkout:
                 f"The push to {branch} was refused: {error}{hint} "
                 f"The commit is kept in {self.root}, and the same command tries again."
             ).caused_by(error) from None
+
+    @contextmanager
+    def _index_of(self, commit: str, paths: Sequence[str]) -> Iterator[Git]:
+        """Git with an index of its own, which holds `commit` and these files as they are."""
+        with tempfile.TemporaryDirectory() as folder:
+            git = self.git.with_env({"GIT_INDEX_FILE": f"{folder}/index"})
+            git.run("read-tree", commit)
+            self._stage(git, paths)
+            yield git
 
     def _stage(self, git: Git, paths: Sequence[str]) -> None:
         gone = {path for path in paths if not version_of(self.root / path)}

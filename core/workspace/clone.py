@@ -16,6 +16,7 @@ from prefect_gitea.workspace.checkout import Checkout
 from prefect_gitea.workspace.config import RepositoryConfig
 from prefect_gitea.workspace.detection import detect_setup
 from prefect_gitea.workspace.git import Git
+from prefect_gitea.workspace.patch import Limits
 from prefect_gitea.workspace.shell import open_shell
 from prefect_gitea.workspace.snapshot import INSTALLED
 from prefect_gitea.workspace.store import Store, remove
@@ -90,7 +91,9 @@ class Clone:
             self._notify(note)
 
     @contextmanager
-    def open(self, base_commit: str, untouched: bool) -> Iterator[Workspace]:
+    def open(
+        self, base_commit: str, untouched: bool, limits: Limits | None = None
+    ) -> Iterator[Workspace]:
         """The workspace, under the base commit's rules. Its `set_up` is left to the caller.
 
         `untouched` promises that no command has run in `state`, and that no file was changed. Only
@@ -110,8 +113,8 @@ class Clone:
                 state,
                 shell,
                 config,
-                is_clone=True,
-                cache=cache,
+                limits,
+                cache,
                 trusted=untouched and self._git.commit_id("HEAD") == base_commit,
                 base_hosts=lambda: self._hosts_of(base_commit),
             )

@@ -23,6 +23,8 @@ class RepositoryConfig(BaseModel):
     setup: str | None = None
     setup_detected: bool = False
     """Nobody gave `setup`: it was worked out from the manifests."""
+    setup_deferred: bool = False
+    """The user has installed the dependencies, so `setup` runs only if a lock file changes."""
     verify: str | None = None
     protected: tuple[str, ...] = (*WORKFLOWS, PATH)
     """Globs for `is_protected`, relative to the workspace."""

@@ -23,7 +23,7 @@ def repository_view(folder: Path, state: Path) -> View:
     view: View = {top: Access.READ} if top != folder else {}
     for name in (top / ".git", folder / ".git", *_git_folders(top / ".git")):
         view[name] = Access.READ
-        view |= _without_logins(name / "config", state)
+        view |= _config_view(name / "config", state)
     for entry in Git(folder).paths("ls-files", "--stage"):
         if entry.startswith(_SUBMODULE):
             submodule = folder / entry.split("\t", 1)[1]
@@ -34,6 +34,10 @@ def repository_view(folder: Path, state: Path) -> View:
     return view
 
 
+def without_logins(config: str) -> str:
+    return _LOGIN_LINE.sub("", LOGIN_IN_URL.sub("", config))
+
+
 def _git_folders(entry: Path) -> list[Path]:
     if entry.is_dir():
         return [entry.resolve()]
@@ -42,13 +46,13 @@ def _git_folders(entry: Path) -> list[Path]:
     return [own, (own / common.read_text().strip()).resolve()] if common.is_file() else [own]
 
 
-def _without_logins(config: Path, state: Path) -> View:
+def _config_view(config: Path, state: Path) -> View:
     """A view of a git config without its logins.
 
     CI systems leave the job's token in a checkout's git config.
     """
     text = os.fsdecode(config.read_bytes()) if config.is_file() else ""
-    clean = os.fsencode(_LOGIN_LINE.sub("", LOGIN_IN_URL.sub("", text)))
+    clean = os.fsencode(without_logins(text))
     if clean == os.fsencode(text):
         return {}
     copy = state / f"git-config-{hashlib.sha256(clean).hexdigest()[:16]}"

@@ -1,21 +1,16 @@
-"""The ignored files that appear during a run, and setting them aside while the check runs.
-
-They are moved and never deleted, because one may be the user's.
-"""
+"""Telling the ignored files that the model made from those that a check may rely on."""
 
 import os
-import shutil
 import time
-import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from prefect_gitea.workspace.patch import remove_if_empty
 from prefect_gitea.workspace.snapshot import Snapshot
 
+RECORD = "ignored.json"
 _MANAGED = ("node_modules", ".venv", "__pycache__")
 _SIGNS_OF_A_TOOL = ("CACHEDIR.TAG", "pyvenv.cfg", ".git")
 
@@ -26,17 +21,13 @@ class _Record(BaseModel):
     """When the model's work began."""
     settled: set[str] = set()
     """The user's files, and what `setup` and the check made."""
-    made: set[str] = set()
 
 
 class IgnoredFiles:
-    def __init__(self, snapshot: Snapshot, state: Path, aside: Path, is_clone: bool) -> None:
-        """`aside` must outlive the run, so that a later one can put back what a crash left."""
+    def __init__(self, snapshot: Snapshot, state: Path) -> None:
         self._snapshot = snapshot
         self._root = snapshot.root
-        self._file = state / "ignored.json"
-        self._aside = aside
-        self._is_clone = is_clone
+        self._file = state / RECORD
         if self._file.exists():
             self._tell_snapshot(self._load())
 
@@ -45,51 +36,23 @@ class IgnoredFiles:
         """When the model's work began."""
         return self._load().since
 
-    @property
-    def knows_the_setup(self) -> bool:
-        """Whether `settle` was called since the workspace was last opened and set up."""
-        return self._file.exists() and self.since >= self._snapshot.taken_at
-
     def settle(self) -> None:
-        """Take the ignored files that are there now for none of the model's. Once in a run."""
+        """Take the ignored files that are there now for none of the model's. Once for a folder."""
         if not self._file.exists():
             self._save(_Record(settled=self._listed(), since=time.time()))
 
     def made(self) -> list[str]:
         """The ignored files that appeared since, but for dependencies and tools' own caches."""
-        record = self._load()
-        new = self._listed() - record.settled
-        if not self._is_clone:  # The user may have made some while the run was interrupted.
-            taken = self._snapshot.taken_at
-            new = {p for p in new if p in record.made or (self._root / p).lstat().st_ctime >= taken}
-        return sorted(new)
+        return sorted(self._listed() - self._load().settled)
 
     @contextmanager
-    def set_aside(self, paths: Collection[str]) -> Iterator[None]:
-        """Keep these files out of the workspace. What appears meanwhile is not the model's."""
-        record, folder = self._load(), self._aside / uuid.uuid4().hex
-        self._save(record := record.model_copy(update={"made": set(paths)}))
+    def settling(self) -> Iterator[None]:
+        """Take the ignored files that appear in this block for none of the model's."""
+        made = set(self.made())
         try:
-            for path in paths:
-                _move(self._root / path, folder / path)
             yield
         finally:
-            self._put_back(folder, replace=True)
-            self._save(record.model_copy(update={"settled": self._listed() - record.made}))
-
-    def recover(self) -> Path | None:
-        """Put back what a killed run set aside. Returns where those stay whose place is taken."""
-        for folder in sorted(self._aside.glob("*")):
-            self._put_back(folder, replace=False)
-        return self._aside if self._aside.exists() else None
-
-    def _put_back(self, folder: Path, replace: bool) -> None:
-        for path in _files_in(folder, ""):
-            place = self._root / path
-            blocked = any(p.is_symlink() or p.is_file() for p in _folders_of(self._root, path))
-            if not blocked and (not os.path.lexists(place) or (replace and not place.is_dir())):
-                _move(folder / path, place)
-        remove_if_empty(self._aside)
+            self._save(self._load().model_copy(update={"settled": self._listed() - made}))
 
     def _listed(self) -> set[str]:
         files = set()
@@ -147,13 +110,3 @@ def _folders_of(root: Path, path: str) -> list[Path]:
 def _is_a_tools(folder: Path) -> bool:
     """Whether a folder holds dependencies, or a cache that its tool keeps true."""
     return folder.name in _MANAGED or any(os.path.lexists(folder / s) for s in _SIGNS_OF_A_TOOL)
-
-
-def _move(source: Path, target: Path) -> None:
-    """Move a file.
-
-    Between file systems this copies first, so a crash leaves the file whole in one place.
-    """
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.unlink(missing_ok=True)
-    shutil.move(source, target)

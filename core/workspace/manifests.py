@@ -20,6 +20,10 @@ def is_manifest(path: str) -> bool:
     return bool(_MANIFEST.search(path))
 
 
+def names_dependencies(path: str) -> bool:
+    return is_manifest(path) or is_lock_file(path)
+
+
 def is_lock_file(path: str) -> bool:
     """Whether the file pins versions, of dependencies or of a toolchain, or says where they are."""
     return bool(_LOCK_FILE.search(path))

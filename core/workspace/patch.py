@@ -5,8 +5,10 @@ import io
 import os
 import stat
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -19,6 +21,7 @@ PLAIN, PROGRAM, LINK = "100644", "100755", "120000"
 MAX_BYTES = 50_000_000
 MAX_TOTAL_BYTES = 100_000_000
 BLOCK_BYTES = 1_000_000
+_CREDENTIAL_BYTES = 10_000
 _IGNORE = "If it is a build product, add it to .gitignore."
 
 Version = str | None
@@ -103,14 +106,40 @@ def size_of(file: Path) -> int:
     return 0
 
 
-def require_room(sizes: Mapping[str, int]) -> None:
-    """Refuse a change whose files, of these sizes, are too large together."""
-    if (total := sum(sizes.values())) > MAX_TOTAL_BYTES:
-        raise EditError(
-            f"The changed files hold {total // 10**6} MB, over the limit of "
-            f"{MAX_TOTAL_BYTES // 10**6} MB for a whole change. "
-            f"The largest is {max(sizes, key=sizes.__getitem__)}. {_IGNORE}"
-        )
+@dataclass(frozen=True)
+class Limits:
+    """What a change must keep to before it is stored."""
+
+    files: int = 10_000
+    scrub: Callable[[str], str] = str
+    """Removes the agent's own credentials from a text."""
+
+    def require_room(self, sizes: Mapping[str, int]) -> None:
+        """Refuse a change whose files, of these sizes, are too many or too large together."""
+        if len(sizes) > self.files:
+            [(place, _)] = Counter(path.split("/")[0] for path in sizes).most_common(1)
+            raise EditError(
+                f"The change has {len(sizes):,} files, over the limit of {self.files:,}, which "
+                f"--max-files raises. Most are in {place}. {_IGNORE}"
+            )
+        if (total := sum(sizes.values())) > MAX_TOTAL_BYTES:
+            raise EditError(
+                f"The changed files hold {total // 10**6} MB, over the limit of "
+                f"{MAX_TOTAL_BYTES // 10**6} MB for a whole change. "
+                f"The largest is {max(sizes, key=sizes.__getitem__)}. {_IGNORE}"
+            )
+
+    def capture(self, root: Path, path: str, before: Version) -> Change:
+        """The change to a file, unless the file holds a credential: a journal keeps it whole."""
+        change, end = Change.capture(root, path, before), b""
+        for block in change.blocks():
+            if self.scrub(text := (end + block).decode(errors="replace")) != text:
+                raise EditError(
+                    f"{path} holds one of the agent's own credentials, so the change is refused. "
+                    "Take it out of the file."
+                )
+            end = block[-_CREDENTIAL_BYTES:]
+        return change
 
 
 @contextmanager

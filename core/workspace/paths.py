@@ -66,9 +66,28 @@ def _forms(glob: str) -> tuple[str, str]:
     return plain, plain.replace("**/", "")
 
 
+class Scope:
+    """Files, and folders with all below them. `in` takes the same time however many there are."""
+
+    def __init__(self, entries: Iterable[str] | None) -> None:
+        """None covers everything."""
+        self._entries = {"."} if entries is None else {entry.rstrip("/") for entry in entries}
+
+    def __contains__(self, path: str) -> bool:
+        while path and path not in self._entries:
+            path = path.rpartition("/")[0]
+        return bool(path) or "." in self._entries
+
+
 def covers(scope: Iterable[str] | None, path: str) -> bool:
-    """Whether `path` is one of these files or lies in one of these folders. None covers all."""
-    if scope is None:
-        return True
-    entries = (entry.rstrip("/") for entry in scope)
-    return any(entry in (".", path) or path.startswith(f"{entry}/") for entry in entries)
+    """Whether one path is in a scope. To ask about many, keep the `Scope`."""
+    return path in Scope(scope)
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    """Every folder above one of these paths, with a slash at its end."""
+    folders: set[str] = set()
+    for path in paths:
+        while (path := path.rpartition("/")[0]) and f"{path}/" not in folders:
+            folders.add(f"{path}/")
+    return folders

@@ -5,9 +5,10 @@ So text files and links that name the old folder are rewritten. Binary files are
 """
 
 import os
+import shutil
 import stat
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypedDict
 
@@ -27,7 +28,7 @@ def copy_out(folder: Path, kept: Path, parts: Sequence[str]) -> Mentions:
     """Copy `parts`, which are relative to `folder`, into `kept`."""
     name, paths = bytes(folder), []
     for part in parts:
-        _copy(folder / part, kept / part)
+        copy(folder / part, kept / part)
         found = (path for path, status in files_below(kept / part) if name in _text(path, status))
         paths += [os.path.relpath(path, kept) for path in found]
     return {"folder": str(folder), "paths": paths}
@@ -41,24 +42,33 @@ def copy_in(kept: Path, folder: Path, parts: Sequence[str], mentions: Mentions) 
         if target.parent.resolve() != target.parent:
             raise OSError(f"the way to {part} leads through a link")
         remove(target)
-        _copy(kept / part, target)
+        copy(kept / part, target)
         for path in (folder / p for p in mentions["paths"] if f"{p}/".startswith(f"{part}/")):
-            status = path.lstat()
-            text = _text(str(path), status).replace(old, new)
-            path.unlink()
-            if stat.S_ISLNK(status.st_mode):
-                path.symlink_to(os.fsdecode(text))
-            else:
-                path.write_bytes(text)
-                path.chmod(stat.S_IMODE(status.st_mode))
+            rewrite(path, lambda text: text.replace(old, new))
 
 
-def _copy(source: Path, target: Path) -> None:
+def rewrite(path: Path, change: Callable[[bytes], bytes]) -> None:
+    """Apply `change` to the text files and links at or below `path`."""
+    for name, status in list(files_below(path)):
+        if (text := change(old := _text(name, status))) == old:
+            continue
+        (file := Path(name)).unlink()
+        if stat.S_ISLNK(status.st_mode):
+            file.symlink_to(os.fsdecode(text))
+        else:
+            file.write_bytes(text)
+            file.chmod(stat.S_IMODE(status.st_mode))
+
+
+def copy(source: Path, target: Path) -> None:
     """Copy files with `cp`.
 
     `cp` is several times as fast as `shutil`, and shares blocks where the file system can.
     """
     target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_symlink() or source.is_file():  # not worth a process
+        shutil.copy2(source, target, follow_symlinks=False)
+        return
     done = subprocess.run(["cp", "-a", source, target], capture_output=True, env={}, check=False)
     if done.returncode:
         raise OSError(done.stderr.decode(errors="replace")[:300].strip())

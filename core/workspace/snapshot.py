@@ -1,11 +1,10 @@
 """The last good state of the workspace, kept in a git directory of our own.
 
-It lies outside the user's tree and never touches their index, so it holds their uncommitted work
-like any other content, and works where there is no repository.
+It lies outside the workspace and never touches its index, so it holds uncommitted work like any
+other content, and works where there is no repository.
 """
 
 import json
-import shutil
 import threading
 import time
 import zlib
@@ -24,14 +23,12 @@ from prefect_gitea.workspace.patch import (
     remove_if_empty,
     version_of,
 )
-from prefect_gitea.workspace.watch import Watch
+from prefect_gitea.workspace.store import remove
 
 # Bytes are stored as they are, whatever .gitattributes says.
 ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"
 TEXT_BYTES = 2_000_000
 DIFF_BYTES = 10_000_000
-FEW_FILES = 100
-"""Git compares each of its files with each path that it is given."""
 MANY_FILES = 2000
 """With more, git keeps later changes in a small index beside the large one."""
 INSTALLED = "node_modules/\n.venv/\n"
@@ -49,13 +46,14 @@ class Snapshot:
         self._empty_folders: set[str] = set()
         self._ignored: set[str] = set()
         self._looking = threading.Lock()
-        self._watch: Watch | None = None
-        self._listed: set[str] | None = None
-        """What git listed at the last look, if that still holds for files not written since."""
 
     @classmethod
     def take(cls, root: Path, folder: Path) -> Self:
-        shutil.rmtree(folder, ignore_errors=True)
+        """Take a new snapshot. It still has the versions that earlier ones in `folder` held."""
+        for old in folder.glob("*"):
+            if old.name != "objects":
+                remove(old)
+        (folder / "objects/info/alternates").unlink(missing_ok=True)
         real = Git(root)
         real.run("init", "-q", "--bare", "--template=", "--object-format=sha1", str(folder))
         (folder / "info").mkdir()
@@ -67,7 +65,6 @@ class Snapshot:
         snapshot._load_index()
         if len(snapshot._versions) > MANY_FILES:
             snapshot._git.run("update-index", "--split-index")
-        snapshot._watch = Watch(root)
         snapshot.accept(snapshot.changed())
         snapshot._remember_ignored(top or root)
         return snapshot
@@ -92,23 +89,20 @@ class Snapshot:
     def files(self) -> list[str]:
         return sorted(self._versions.copy())
 
+    def versions(self) -> dict[str, Version]:
+        return self._versions.copy()
+
     def version(self, path: str) -> Version:
         return self._versions.get(path)
 
-    def changed(self, thorough: bool = False) -> list[str]:
-        """The files that differ from the snapshot, and the new folders, which end in a slash.
-
-        Unless it is `thorough`, only files that the system reports as written are examined anew.
-        """
+    def changed(self) -> list[str]:
+        """The files that differ from the snapshot, and the new folders, which end in a slash."""
         with self._looking:
-            touched = self._watch.touched() if self._watch else None
-            listed, self._listed = self._listed, None
-            if thorough or listed is None or touched is None or not _suffice(touched, listed):
-                listed = self._differing()
-            elif touched:
-                listed = (listed - touched) | self._differing(*touched)
-            self._listed = listed
-        return sorted(path for path in listed - self._empty_folders if self._counts(path))
+            listed = self._git.paths("ls-files", "-mo", "--directory", "--exclude-standard")
+            # `--directory` does not show a file that has become a folder.
+            if any((self._root / path).is_dir() for path in listed):
+                listed += self._git.paths("ls-files", "-o", "--exclude-standard")
+        return sorted(path for path in set(listed) - self._empty_folders if self._counts(path))
 
     def ignored(self) -> list[str]:
         """What no patch would take: files, and whole folders, which end in a slash."""
@@ -120,16 +114,12 @@ class Snapshot:
         self._empty_folders.update(path for path in paths if path.endswith("/"))
         files = [path for path in paths if not path.endswith("/")]
         with self._looking:
-            listed, self._listed = self._listed, None
             self._add(files)
             for path in files:
                 if version := version_of(self._root / path):
                     self._versions[path] = version
-                else:  # Its folder may now count as a new one.
+                else:
                     self._versions.pop(path, None)
-                    listed = None
-            if listed is not None and _suffice(files, listed):
-                self._listed = listed - set(files)
 
     def restore(self, paths: Collection[str]) -> None:
         known = [path for path in paths if path in self._versions]
@@ -190,15 +180,6 @@ class Snapshot:
             trees.append(git.run("write-tree", "--missing-ok"))
         return git, trees
 
-    def _differing(self, *paths: str) -> set[str]:
-        """What git lists as changed or new, among these files or else among all."""
-        among = ("--exclude-standard", "--", *paths)
-        listed = self._git.paths("ls-files", "-mo", "--directory", *among)
-        # `--directory` does not show a file that has become a folder.
-        if any((self._root / path).is_dir() for path in listed):
-            listed += self._git.paths("ls-files", "-o", *among)
-        return set(listed)
-
     def _counts(self, path: str) -> bool:
         """Whether a change to this path matters.
 
@@ -242,15 +223,6 @@ class Snapshot:
         partial = self._folder / "taken.partial"
         partial.write_text(json.dumps({"root": str(self._root), "top": str(top), **lists}))
         partial.replace(self._folder / "taken.json")
-
-
-def _suffice(files: Collection[str], listed: set[str]) -> bool:
-    """Whether a change to these files leaves all else that git has `listed` as it is."""
-    return len(files) <= FEW_FILES and not any(
-        path.endswith((".gitignore", ".git"))
-        or any(f"{folder}/" in listed for folder in PurePosixPath(path).parents)
-        for path in files
-    )
 
 
 def _with_folders(path: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, UsageError
 from prefect_gitea.safety.network import Host
 from prefect_gitea.sandbox.shell import Outcome, Shell
@@ -13,9 +14,14 @@ from prefect_gitea.workspace.attempts import Attempts, roll_back_crash
 from prefect_gitea.workspace.base_cache import BaseCache
 from prefect_gitea.workspace.config import RepositoryConfig
 from prefect_gitea.workspace.git import exclude
-from prefect_gitea.workspace.patch import Patch, Version, combined, size_of, version_of
+from prefect_gitea.workspace.ignored import IgnoredFiles
+from prefect_gitea.workspace.manifests import is_lock_file, names_dependencies
+from prefect_gitea.workspace.merge import merge
+from prefect_gitea.workspace.patch import Limits, Patch, Version, combined, size_of, version_of
 from prefect_gitea.workspace.python_setup import remove_unfinished_venv
 from prefect_gitea.workspace.snapshot import Snapshot
+
+_INSTALLED_FOR = "installed-for"
 
 
 class Workspace:
@@ -25,7 +31,7 @@ class Workspace:
         state: Path,
         shell: Shell,
         config: RepositoryConfig,
-        is_clone: bool,
+        limits: Limits | None = None,
         cache: BaseCache | None = None,
         *,
         trusted: bool = False,
@@ -35,15 +41,19 @@ class Workspace:
 
         `base_hosts` finds out which hosts the set-up uses where that is so.
         """
-        roll_back_crash(root, state, shared_with_user=not is_clone)
+        roll_back_crash(root, state)
         self.root = root
         self.shell = shell
         self.config = config
         self.cache = cache
         self.setup_failure: Outcome | None = None
         """How the detected set-up failed, if it did."""
+        self.uncommitted: set[str] = set()
+        """The files that hold work of the user's."""
+        self.superseded: list[str] = []
+        """The files whose finished change could not be merged with the user's on resume."""
         self._state = state
-        self._is_clone = is_clone
+        self._limits = limits or Limits()
         self._was_set_up = False
         self._trusted = trusted
         self._base_hosts = tuple if trusted else base_hosts
@@ -52,7 +62,8 @@ class Workspace:
     def take_snapshot(self) -> None:
         """Make the files as they are now the state that attempts start from."""
         self.snapshot = Snapshot.take(self.root, self._state / "snapshot")
-        self.attempts = Attempts(self.snapshot, self._state, shared_with_user=not self._is_clone)
+        self.attempts = Attempts(self.snapshot, self._state, self._limits)
+        self.ignored = IgnoredFiles(self.snapshot, self._state)
 
     def check(self, command: str) -> Outcome:
         """Run a command alone, and remove whatever it leaves behind."""
@@ -62,7 +73,8 @@ class Workspace:
     def test(self, command: str) -> Outcome:
         """Run a command inside an attempt. Its output is the same in any clone, for the cache."""
         outcome = self.shell.run(command)
-        return outcome.model_copy(update={"output": outcome.output.replace(f"{self.root}/", "")})
+        output = outcome.output.replace(f"{self.shell.root}/", "")
+        return outcome.model_copy(update={"output": output})
 
     def set_up(self) -> None:
         """Run `setup`, or copy its result from the cache. What it writes is no part of any patch.
@@ -107,21 +119,49 @@ class Workspace:
             network.learn(ask())
         return outcome if network.refused == refused else self.shell.run(command, setup=True)
 
+    def needs_setup(self, paths: Iterable[str]) -> bool:
+        """Whether `setup` must run after a change to these files."""
+        return bool(self.config.setup) and any(map(self._is_followed, paths))
+
+    def set_up_again(self) -> Outcome:
+        """Run `setup` inside an attempt, for the manifests and lock files as they are now."""
+        assert self.config.setup
+        (self._state / _INSTALLED_FOR).unlink(missing_ok=True)
+        if (outcome := self.run_setup(self.config.setup)).ok:
+            self.note_installed()
+        return outcome
+
+    def note_installed(self) -> None:
+        """Record that the dependencies are those of the files as they are now."""
+        (self._state / _INSTALLED_FOR).write_text(self._dependencies())
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether `setup` last ran for these files, and not for a change that was then undone."""
+        record = self._state / _INSTALLED_FOR
+        return not self.config.setup or (
+            record.exists() and record.read_text() == self._dependencies()
+        )
+
     def replay(self, patches: Sequence[Patch]) -> tuple[set[str], set[str]]:
-        """Apply what is missing of the patches. Returns those files, and any altered since."""
+        """Apply what is missing of the patches, and merge it where someone has changed a file.
+
+        Returns the files that it wrote, and those that someone changed.
+        """
         history: dict[str, list[Version]] = {}
         for change in (change for patch in patches for change in patch):
             history.setdefault(change.path, [change.before]).append(change.after)
-        altered = {p for p, versions in history.items() if self.snapshot.version(p) not in versions}
+        now = self.snapshot.version
+        altered = {path for path, versions in history.items() if now(path) not in versions}
         latest = {change.path: change for patch in patches for change in patch}
-        missing = [
-            change
+        wanted = tuple(
+            change.model_copy(update={"before": history[path][0] if path in altered else now(path)})
             for path, change in latest.items()
-            if path not in altered and self.snapshot.version(path) != change.after
-        ]
+        )
+        missing, self.superseded = merge(wanted, self.root, self.snapshot)
         if missing:
-            with self.attempts.open(None), self.attempts.writing():
-                for change in sorted(missing, key=lambda change: bool(change.after)):
+            with self.attempts.open(None):
+                for change in missing:
                     change.apply(self.root)
                 self.snapshot.accept([change.path for change in missing])
         self.attempts.kept |= {path: size_of(self.root / path) for path in latest}
@@ -133,6 +173,14 @@ class Workspace:
             change.model_copy(update={"after": version_of(self.root / change.path)})
             for change in combined(patches)
         )
+
+    def _is_followed(self, path: str) -> bool:
+        return is_lock_file(path) if self.config.setup_deferred else names_dependencies(path)
+
+    def _dependencies(self) -> str:
+        paths = filter(self._is_followed, {*self.snapshot.files(), *self.snapshot.changed()})
+        versions = ((path, version_of(self.root / path)) for path in sorted(paths))
+        return digest([(path, version) for path, version in versions if version])
 
 
 @contextmanager

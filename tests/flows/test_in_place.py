@@ -109,7 +109,7 @@ def test_a_subfolder_of_a_repository_is_a_workspace(tmp_path):
     result = run(directory=project / "api", plan=plan(command("go", "mv old new; touch run.log")))
     assert result.success
     assert git(project, "ls-files").split() == [".gitignore", "api/new", "web/a"]
-    assert (project / "api/run.log").exists() and not git(project, "status", "--porcelain")
+    assert not (project / "api/run.log").exists() and not git(project, "status", "--porcelain")
 
 
 def test_a_failed_node_skips_only_what_depends_on_it(project):
@@ -123,7 +123,7 @@ def test_a_failed_node_skips_only_what_depends_on_it(project):
     assert list(statuses(result).values()) == ["failed", "skipped", "skipped", "completed"]
     assert [entry.is_error for entry in result.tool_calls] == [True, True, True, False]
     assert "exit status 3" in result.errors[0]
-    assert git(project, "status", "--porcelain") == "?? free"
+    assert not git(project, "status", "--porcelain") and "finished.patch" in result.text
 
 
 def test_repairs_that_go_round_in_a_loop_are_stopped(project, model):

@@ -64,8 +64,9 @@ def test_a_validation_that_a_neighbour_broke_is_tried_alone_before_the_model(tmp
     steps = plan(
         edit("a", validation=f"test -f done || {{ {wait.format('busy')}; touch seen; false; }}"),
         command("slow", f"touch busy; {wait.format('seen')}; mv busy done", files=["busy", "done"]),
+        command("after", "test -f seen", depends_on=["a", "slow"]),
     )
     project = checkout(tmp_path, {"a": "old\n", ".gitignore": "seen\n"})
     result = run(directory=project, plan=steps)
-    assert result.success and (project / "seen").exists()
+    assert result.success
     assert (result.nodes[0].attempts, len(model.requests)) == (1, 1)

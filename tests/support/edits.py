@@ -25,7 +25,7 @@ class Editing:
         folder = next(path for n in count() if not (path := folder / str(n)).exists())
         self.root = checkout(folder / "work", files)
         (folder / "state").mkdir()
-        workspace = Workspace(self.root, folder / "state", None, RepositoryConfig(), is_clone=True)
+        workspace = Workspace(self.root, folder / "state", None, RepositoryConfig())
         node = EditNode(id="e", instruction=goal, files=[*files][:1] if scope == () else scope)
         code_map, screen = CodeMap(workspace, folder / "index"), Screen.of(Settings.load())
         self._arguments = node, Brief(goal, **brief), code_map, workspace, screen, model, set()

@@ -47,12 +47,12 @@ def test_what_the_model_changed_becomes_one_patch_node_and_litter_is_left_out(pr
     with opened(Job("Fix it", directory=project, verify=f"touch report.txt; {CHECK}")) as run:
         make_plan(run)
         made = run.journal.planned.plan
-        assert not git(project, "status", "--porcelain")
+        assert not git(run.workspace.root, "status", "--porcelain")
         assert run_nodes(run) is None and verify(run).verified
     [node] = made.nodes
     assert (node.kind, made.summary, len(model.requests)) == ("patch", DONE["summary"], 2)
     assert node.files == ("add.py", "dist/README", "neg.py", "test_new.py")
-    assert not (project / "build").exists()
+    assert not (run.workspace.root / "build").exists()
 
 
 def test_a_patch_is_replayed_byte_for_byte_with_no_model(tmp_path, model):
@@ -71,6 +71,7 @@ def test_a_patch_is_replayed_byte_for_byte_with_no_model(tmp_path, model):
     with opened(Job(directory=second, plan=plan(*json.loads(printed)["nodes"]))) as run:
         make_plan(run)
         assert run_nodes(run) is None
+        deliver(run, verify(run), print)
     assert (second / "dos.txt").read_bytes() == b"a\r\nc\r\n"
     assert (second / "latin.txt").read_bytes() == b"th\xe9"
     assert (second / "blob").read_bytes() == b"\0\1" and (second / "link").is_symlink()
@@ -88,7 +89,7 @@ def test_a_patch_that_may_not_or_cannot_apply_changes_nothing(project, path, tol
     with opened(Job(directory=project, plan=given)) as run:
         make_plan(run)
         assert told in run_nodes(run).what
-    assert not git(project, "status", "--porcelain")
+    assert not git(run.workspace.root, "status", "--porcelain")
 
 
 def test_wide_work_runs_after_the_patch_and_gets_the_summary(project, model):
@@ -125,7 +126,8 @@ def test_another_machine_runs_no_finished_call_again(project, tmp_path, model, i
     def work(folder, **flags):
         with opened(Job("Migrate", directory=folder, plan=given), stored, **flags) as run:
             make_plan(run)
-            return run_nodes(run)
+            assert run_nodes(run) is None
+            deliver(run, verify(run), print)
 
     model.script(GENERATE)
     with pytest.raises(ModelError):
@@ -134,7 +136,7 @@ def test_another_machine_runs_no_finished_call_again(project, tmp_path, model, i
     assert not list(project.glob("migration_*"))
     model.script(call("write", path=name, content="real\n"), DONE)
 
-    assert work(other, home=tmp_path / "another home") is None
+    work(other, home=tmp_path / "another home")
 
     assert {f.name: f.read_text() for f in other.glob("migration_*")} == {name: "real\n"}
     assert model.requests[2].messages == model.requests[1].messages
@@ -230,34 +232,6 @@ def test_what_the_user_writes_while_the_model_thinks_is_neither_taken_nor_undone
         make_plan(run)
         assert run.journal.planned.plan.nodes[0].files == ("add.py", "neg.py")
     assert git(project, "status", "--porcelain").split()[1::2] == ["mine-1", "mine-2", "mine-3"]
-
-
-def test_a_file_that_both_changed_keeps_the_users_line_and_nothing_is_committed(project, model):
-    replies = iter([[MEND_ADD, MEND_NEG], DONE])
-
-    def respond(_):
-        if len(model.requests) == 2:
-            (project / "add.py").write_text(FIXES["add.py"] + "# mine\n")
-        return next(replies)
-
-    model.respond = respond
-    with opened(project) as run:
-        make_plan(run)
-        run_nodes(run)
-        assert "add.py also holds uncommitted" in deliver(run, verify(run), print).text
-    assert (project / "add.py").read_text().endswith("# mine\n")
-
-
-def test_what_the_user_writes_while_the_question_waits_stays(project, model):
-    class Busy(User):
-        def confirm(self, question):
-            (project / "mine").touch()
-            return super().confirm(question)
-
-    model.script(MEND_ADD)
-    with pytest.raises(ModelError), opened(project, frontend=Busy(True)) as run:
-        make_plan(run)
-    assert git(project, "status", "--porcelain") == "?? mine"
 
 
 def test_a_request_that_was_too_long_does_not_make_a_resume_repeat_a_call(project, model):

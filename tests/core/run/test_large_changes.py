@@ -45,7 +45,7 @@ def test_the_limit_holds_for_all_nodes_together(tmp_path):
         run.journal.append(Planned(plan=plan(*nodes)))
         failure = run_nodes(run)
     assert "hold 102 MB, over the limit of 100 MB for a whole change" in failure.what
-    assert [(tmp_path / name).exists() for name in "abc"] == [True, False, False]
+    assert [(run.workspace.root / name).exists() for name in "abc"] == [True, False, False]
 
 
 @pytest.mark.parametrize("was_there", [False, True])

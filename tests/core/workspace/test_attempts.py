@@ -1,10 +1,10 @@
 import os
-import time
 
 import pytest
 
 from prefect_gitea.errors import DeniedError
 from prefect_gitea.workspace.attempts import Attempts, roll_back_crash
+from prefect_gitea.workspace.patch import Limits
 from prefect_gitea.workspace.paths import writable
 from prefect_gitea.workspace.snapshot import Snapshot
 from tests.support.runs import checkout, git
@@ -20,7 +20,7 @@ def root(tmp_path):
 
 @pytest.fixture
 def attempts(root, tmp_path):
-    return Attempts(Snapshot.take(root, tmp_path / "snapshot"), tmp_path, shared_with_user=True)
+    return Attempts(Snapshot.take(root, tmp_path / "snapshot"), tmp_path, Limits())
 
 
 def tree(root):
@@ -70,24 +70,14 @@ def test_a_rollback_spares_a_neighbour_and_a_stray_makes_both_suspect(root, atte
     assert git(root, "status", "--porcelain") == "M a"
 
 
-def test_what_the_user_writes_between_attempts_is_theirs(root, attempts):
-    (root / "d/b").write_text("typed")
-    with attempts.open(None):
-        (root / "d/b").write_text("spoilt")
-    assert (root / "d/b").read_text() == "typed" and attempts.foreign == {"d/b"}
-
-
-def test_after_a_crash_our_writes_go_and_the_users_later_ones_stay(root, attempts, tmp_path):
+def test_after_a_crash_the_attempts_writes_go(root, attempts, tmp_path):
     never_left = attempts.open(None)
     never_left.__enter__()
-    with attempts.writing():
-        (root / "a").write_text("half")
-    time.sleep(0.02)
-    (root / "d/b").write_text("typed")
+    (root / "a").write_text("half")
 
-    roll_back_crash(root, tmp_path, shared_with_user=True)
+    roll_back_crash(root, tmp_path)
 
-    assert [(root / name).read_bytes() for name in ("a", "d/b")] == [b"a\r\n", b"typed"]
+    assert (root / "a").read_bytes() == b"a\r\n"
     (tmp_path / "attempting").touch()
 
 
