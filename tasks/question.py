@@ -34,7 +34,8 @@ def ask_back(steps: Steps, run: Run, question: Question) -> Result:
 
 
 def read_until(run: FlowRun) -> int | None:
-    """If the flow run waits for an answer or for approval, the id of the last event it read."""
-    key = run.state and run.state.is_paused() and run.state.state_details.pause_key
+    """If the run is suspended for an answer or for approval, the id of the last event it read."""
+    details = run.state and run.state.is_paused() and run.state.state_details
+    key = details and details.pause_reschedule and details.pause_key
     found = re.fullmatch(r"(?:question|plan-\w+)-(?:(\d+)-)?\w+", key or "")
     return int(found[1] or 0) if found else None

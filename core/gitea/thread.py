@@ -79,12 +79,12 @@ class Thread:
     def comments(self) -> list[Post]:
         """What was said outside a review, oldest first: also replies on a line.
 
-        A review counts too if it only steers a run, as a single comment on a line may.
+        Gitea makes a review of a single comment on a line, so some reviews count too.
         """
         said: list[Post] = [*self.events("comment")]
         for review in self.reviews:
             said += [each for each in review.comments if each not in review.own]
-            said += filter(None, [self.only_steers(review)])
+            said += filter(None, [self.as_comment(review)])
         return sorted(said, key=lambda each: each.id)
 
     @property
@@ -141,13 +141,14 @@ class Thread:
         intent = commands.marked_intent(post.body) if post.author == self.bot else None
         return (self.find(intent[1]) if intent else None) or post
 
-    def only_steers(self, review: Review) -> Post | None:
-        """The review's one text, if it steers a run. With changes requested, only `stop` does."""
+    def as_comment(self, review: Review) -> Post | None:
+        """A review's one text, if it is no more than a comment, or a command that steers a run."""
         texts = [each for each in (review.event, *review.own) if each and each.body.strip()]
-        if len(texts) != 1 or self.has_run(review.key):
+        if len(texts) != 1 or review.author == self.bot or self.has_run(review.key):
             return None
         others = () if review.state == "REQUEST_CHANGES" else ("approve", "go_ahead", "retry")
-        return texts[0] if self.command(texts[0]) in ("stop", *others) else None
+        is_comment = review.state == "COMMENT" or self.command(texts[0]) in ("stop", *others)
+        return texts[0] if is_comment else None
 
     def is_for_model(self, comment: Post) -> bool:
         """Whether a run should read this comment, whoever wrote it. Commands are for the code."""

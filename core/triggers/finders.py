@@ -95,7 +95,7 @@ def reviewed(thread: Thread) -> Iterator[Firing]:
     """Reviews that mention the bot, or request changes to a pull request that it works on."""
     ours = thread.issue.author == thread.bot or thread.is_handed_over
     for review in thread.reviews:
-        if review.withdrawn or thread.only_steers(review) or thread.has_run(review.key):
+        if review.withdrawn or thread.as_comment(review) or thread.has_run(review.key):
             continue
         own = [comment for comment in review.own if not thread.has_run(comment.key)]
         texts = [each for each in (review, *own) if each.body.strip()]

@@ -47,15 +47,15 @@ def bot_name(gitea: Gitea, repo: str | None) -> str:
 
 def access_warning(gitea: Gitea, place: Place) -> str | None:
     """What to do if the token's user cannot tell the writers of a repository from its readers."""
-    names = (each["full_name"] for each in gitea.each("user_current_list_repos"))
-    for name in names:
-        if (place.repo or place.org or "").lower() in (name.lower(), name.lower().split("/")[0]):
-            if teams := WriteAccess(gitea.repo(name)).unseen_teams:
-                return (
-                    f"A team only reads {name}, so Gitea does not tell the bot who may write, and "
-                    f"it may refuse members of {', '.join(teams)}. Put the bot into the teams that "
-                    "write, and give its token the scope read:organization, or use --allow-user."
-                )
+    wanted = (place.repo or place.org or "").lower()
+    for name in (each["full_name"] for each in gitea.each("user_current_list_repos")):
+        is_here = wanted in (name.lower(), name.lower().split("/")[0])
+        if is_here and (teams := WriteAccess(gitea.repo(name)).unseen_teams):
+            return (
+                f"A team only reads {name}, so Gitea does not tell the bot who may write, and it "
+                f"may refuse members of {', '.join(teams)}. Put the bot into the teams that write, "
+                "and give its token the scope read:organization, or use --allow-user."
+            )
     return None
 
 

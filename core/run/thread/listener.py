@@ -37,8 +37,9 @@ LOOK_SECONDS = 5
 COMMENT_TOKENS = 4000
 VISITOR_TOKENS = 500
 STEERS = (
-    "A maintainer has just commented. If they want you to stop or wait, reply now with "
-    '{"intent": "stop", "answer": "..."}. Else take it into account, and finish your task:'
+    "A maintainer has just commented. If they want you to stop working or to hold off, reply now "
+    'with {"intent": "stop", "answer": "..."}. Else take it into account and finish your task, '
+    'with any reply to them as "answer" in your final JSON:'
 )
 RESUMED = "That stop is over: a maintainer has since started the run again. Finish your task."
 ARRANGED = "That is arranged, and your answer is posted. Finish your task."

@@ -262,6 +262,15 @@ def test_a_run_stops_when_its_request_is_taken_back(repo, name, gitea, model, ho
         make_plan(run)
 
 
+def test_an_issue_that_names_its_branch_starts_from_there_unless_a_base_is_given(repo, name):
+    commit(repo, {"old.txt": "old\n"}, new_branch="release/1")
+    open_issue(repo, ref="refs/heads/release/1")
+    for given, base in ((None, "release/1"), ("main", "main")):
+        with opened(Job(repo=name, issue=1, base=given)) as run:
+            assert run.opened.base == base
+            assert (run.workspace.root / "old.txt").exists() == (given is None)
+
+
 def test_on_a_terminal_the_user_is_asked(tmp_path, model):
     class User(Frontend):
         def ask(self, question):
