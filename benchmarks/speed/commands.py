@@ -50,25 +50,16 @@ def start(parent: Path) -> Iterator[str]:
 
 
 def repository_size(parent: Path) -> Iterator[str]:
-    """Nodes of three kinds, in each repository. After a new folder, git examines every file."""
-    commands = {
-        "changes nothing": ("true", None),
-        "changes a file": ("echo new >> {}", "part{0}/file{0}00.txt"),
-        "makes a folder": ("mkdir {0} && echo new > {0}/file", "new{}"),
-    }
-    times: dict[str, list[float]] = {kind: [] for kind in commands}
+    """After each node, git examines every file."""
     for files in (5_000, 50_000):
         folder = repository(parent, files)
         yield f"{files:,} files: peak memory {_peak(folder, _plan_of(4, parent)):.0f} MB"
-        for kind, (words, name) in commands.items():
-            paths = [[name.format(n + 1)] if name else [] for n in range(40)]
-            nodes = [
-                node | {"command": words.format(*written), "files": written}
-                for node, written in zip(empty_nodes(40), paths, strict=True)
-            ]
-            times[kind].append(span(folder, nodes, SLOTS) / 40 * 1000)
-    for kind, (few, many) in times.items():
-        yield f"a node that {kind}: {few:.0f} ms and {many:.0f} ms, ratio {many / few:.2f}"
+        paths = [f"part{n}/file{n}00.txt" for n in range(1, 41)]
+        nodes = [
+            node | {"command": f"echo new >> {path}", "files": [path]}
+            for node, path in zip(empty_nodes(40), paths, strict=True)
+        ]
+        yield f"a node that changes a file: {span(folder, nodes, SLOTS) / 40 * 1000:.0f} ms"
 
 
 def large_file(parent: Path) -> Iterator[str]:

@@ -133,7 +133,7 @@ def overhead(parent: Path, rounds: int) -> Iterator[str]:
     ours, bare = map(statistics.median, zip(*pairs, strict=True))
     yield (
         f"each of 100 empty nodes: {ours * 1000:.0f} ms, of 100 bare tasks that run `true`: "
-        f"{bare * 1000:.0f} ms, ratio {ours / bare:.2f} (target 2)"
+        f"{bare * 1000:.0f} ms, ratio {ours / bare:.2f}"
     )
 
 

@@ -115,7 +115,8 @@ class InCopy:
         assert self._workspace
         self._services.fence()
         delivery = self._write(self._workspace, report, message)
-        if lost := self._workspace.superseded:
+        now = self._workspace.snapshot.version  # A node may have been redone on the user's version.
+        if lost := [p for p in self._workspace.superseded if now(p) == self._start.get(p)]:
             note = f"Your version of {listed(lost)} stays, without the run's change to it."
             return replace(delivery, note=f"{delivery.note} {note}")
         return delivery

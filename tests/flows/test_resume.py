@@ -68,9 +68,8 @@ def state_of(flow_run_id):
 def test_the_same_command_continues_a_failed_run_and_fresh_does_not(project):
     assert statuses(run(directory=project, plan=GATED))["gate"] == "failed"
     assert statuses(run(directory=project, plan=GATED))["first"] == "cached"
-    assert (project / "installed").read_text() == "x\n"
     assert statuses(run(directory=project, plan=GATED, fresh=True))["first"] == "completed"
-    assert (project / "log").read_text() == "one\none\n"
+    assert not git(project, "status", "--porcelain", "--ignored")
 
 
 def test_another_machine_rebuilds_the_workspace_and_finishes(project, tmp_path, monkeypatch):
@@ -79,10 +78,10 @@ def test_another_machine_rebuilds_the_workspace_and_finishes(project, tmp_path, 
     monkeypatch.setenv("GITEA_AGENT_HOME", str(tmp_path / "empty home"))
     (other / "open").touch()
 
-    result = run(None, directory=other, session=str(tmp_path))
+    result = run(None, directory=other, session=str(tmp_path), verify="test -f installed")
 
     assert statuses(result) == {"install": "cached", "first": "cached", "gate": "completed"}
-    assert git(other, "show", "HEAD:log") == "one" and (other / "installed").exists()
+    assert git(other, "show", "HEAD:log") == "one" and result.verified
 
 
 @pytest.mark.parametrize(("text", "status"), [("one, mine\n", "cached"), ("mine\n", "completed")])
@@ -173,7 +172,7 @@ def test_a_live_run_is_not_taken_over_and_cancel_stops_it(project, model, tmp_pa
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
-def test_a_signal_leaves_no_child_and_the_node_starts_again_clean(project, tmp_path, how):
+def test_a_signal_leaves_no_child_and_the_node_starts_again_clean(project, tmp_path, home, how):
     text = "echo half >> log; test -f open || { setsid sleep 600 & touch installed; sleep 600; }"
     steps = tmp_path / "plan.json"
     steps.write_text(plan(command("slow", text)).to_json())
@@ -185,7 +184,7 @@ def test_a_signal_leaves_no_child_and_the_node_starts_again_clean(project, tmp_p
         # A suite that a shell put in the background inherits SIGINT as ignored.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        until((project / "installed").exists)
+        until(lambda: list(home.glob("runs/*/copy/installed")))
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(how)
         output = process.stdout.read()
