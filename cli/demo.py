@@ -11,7 +11,6 @@ from pathlib import Path
 from pydantic import SecretStr
 from rich.console import Console
 
-from prefect_gitea.cli.session import flush_prefect
 from prefect_gitea.deployments.local.demo import create_project
 from prefect_gitea.deployments.local.gitea import local_gitea
 from prefect_gitea.deployments.local.model import local_model
@@ -19,6 +18,7 @@ from prefect_gitea.deployments.local.prefect import local_prefect
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.settings import Settings
+from prefect_gitea.tasks.temporary_server import flush_prefect
 
 BOT = "agent"
 

@@ -2,19 +2,16 @@
 
 import logging
 import os
-import secrets
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 from prefect_gitea.cli.arguments import COMMANDS, Subcommand
 from prefect_gitea.cli.terminal import Terminal
 from prefect_gitea.errors import UsageError
 from prefect_gitea.frontend import Frontend
-from prefect_gitea.sandbox.reaper import reaper
 from prefect_gitea.settings import Settings
 
 # Git sets these for a hook. They would aim our git calls at the hook's repository.
@@ -79,19 +76,12 @@ def require_prefect() -> str | None:
     return url
 
 
-def flush_prefect() -> None:
-    """Send the last logs and task states, before a server of ours is stopped."""
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    APILogWorker.drain_all(timeout=2)
-    EventsWorker.drain_all(timeout=2)
-
-
 @contextmanager
 def prefect_api(terminal: Frontend, log: Path, check: bool) -> Iterator[None]:
     """Use the user's Prefect server, or start the temporary one behind a generated password."""
     from prefect.settings import get_current_settings
+
+    from prefect_gitea.tasks.temporary_server import temporary_server
 
     if get_current_settings().api.url:
         if check:
@@ -99,37 +89,9 @@ def prefect_api(terminal: Frontend, log: Path, check: bool) -> Iterator[None]:
         yield
     else:
         terminal.step("Starting Prefect's temporary server")
-        with _temporary_server(log):
+        with temporary_server(lambda: _output_to(log)):
             terminal.step("")
             yield
-
-
-@contextmanager
-def _temporary_server(log: Path) -> Iterator[None]:
-    from prefect import settings as prefect
-    from prefect.server.api.server import SubprocessASGIServer
-
-    login = f"admin:{secrets.token_urlsafe(16)}"
-    with reaper() as guard, ExitStack() as stack:
-        private: dict[Any, object] = {
-            prefect.PREFECT_API_AUTH_STRING: login,
-            prefect.PREFECT_SERVER_API_AUTH_STRING: login,
-            prefect.PREFECT_SERVER_ANALYTICS_ENABLED: False,
-            prefect.PREFECT_SERVER_ALLOW_EPHEMERAL_MODE: True,
-        }
-        stack.enter_context(prefect.temporary_settings(private))
-        server = SubprocessASGIServer()
-        stack.callback(server.stop)
-        with _output_to(log):
-            server.start(timeout=180)
-        assert server.server_process
-        guard.watch(pid := server.server_process.pid)
-        try:
-            yield
-        finally:
-            flush_prefect()
-            server.stop()
-            guard.forget(pid)
 
 
 @contextmanager

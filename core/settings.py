@@ -199,7 +199,7 @@ class Settings(Options):
     keep_days: int | None = option(
         None,
         RUN,
-        "Days to keep ended runs' journals, conversations and worktrees.",
+        "Days to keep ended runs, their logs, conversations and worktrees.",
         ge=1,
         le=36500,
     )
@@ -271,7 +271,9 @@ class Settings(Options):
     redaction: Choice[Literal["redact", "warn", "block", "off"]] = option(
         "redact", SAFETY, "What happens to private data on its way to the model."
     )
-    images: bool = option(True, SAFETY, "Show the model attached images, which are not redacted.")
+    images: bool | None = option(
+        None, SAFETY, "Show the model attached images, though redaction cannot see into them."
+    )
     redact_patterns: Patterns = option((), SAFETY, "A regular expression for more to redact.")
     internal_hosts: Names = option((), SAFETY, "A domain whose host names are redacted.")
     deny_patterns: Patterns = option(

@@ -14,12 +14,12 @@ from prefect_gitea.chat.workbench import Workbench
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, StoppedError, UsageError
 from prefect_gitea.flows.solve import solve
-from prefect_gitea.llm.messages import Usage
+from prefect_gitea.llm.messages import Reply, Usage
 from prefect_gitea.markdown import line
 from prefect_gitea.plan.brief import Failure
 from prefect_gitea.result import Result, RunError
 from prefect_gitea.run.delivery import finish
-from prefect_gitea.run.entries import Opened
+from prefect_gitea.run.entries import Opened, Replied
 from prefect_gitea.run.job import Job
 from prefect_gitea.run.journal import Journal
 from prefect_gitea.safety.policy import SHELL, Tier
@@ -62,7 +62,9 @@ def prompt(
             TemporaryDirectory(dir=settings.home) as state,
             _journal(services, text, bench.root, repo, past) as journal,
         ):
-            planner = _planner(services, bench, None if directory else repo, credentials, llm)
+            planner = _planner(
+                services, journal, bench, None if directory else repo, credentials, llm
+            )
             delegation = Delegation(services.frontend.ask, services.frontend.interactive, planner)
             tools = Toolbox("", bench.tools, *tools_of(delegation))
             run_call = Steps(services).tool_call
@@ -70,7 +72,8 @@ def prompt(
             conversation = Conversation(services, model, tools, repo, stream, run_call)
             system = briefing(
                 bench.root,
-                model.context_tokens,
+                model,
+                services.say,
                 gitea=bool(conversation.actions),
                 repo=repo,
                 issue=settings.issue,
@@ -82,8 +85,6 @@ def prompt(
             chat.tell("request", system, *past.earlier, text)
             transcript = conversation.hold(chat, past, journal.all(Called))
             errors = errors_in(transcript, settings.strict) or _verify(services, bench)
-            if not transcript.finished:
-                return services.conclude(errors=errors)
             return finish(services, journal, transcript.text, errors)
 
 
@@ -117,7 +118,12 @@ def _verify(services: Services, bench: Workbench) -> list[str]:
 
 
 def _planner(
-    services: Services, bench: Workbench, repo: str | None, credentials: str, llm: str
+    services: Services,
+    journal: Journal,
+    bench: Workbench,
+    repo: str | None,
+    credentials: str,
+    llm: str,
 ) -> Callable[[str], dict[str, object]]:
     """What `run_plan` does: the main flow as a subflow, within the tokens that are left."""
 
@@ -142,7 +148,8 @@ def _planner(
         except RunError as error:
             result = error.result
         counts = result.model_dump(include=set(Usage.model_fields))
-        meter.add(Usage(calls=result.model_calls, **counts))
+        meter.add(usage := Usage(calls=result.model_calls, **counts))
+        journal.append(Replied(label=f"run_plan/{result.flow_run_id}", reply=Reply(usage=usage)))
         if result.errors:
             raise (StoppedError if services.stop.is_set() else AgentError)("\n".join(result.errors))
         told = {"text", "nodes", "verified", "diff_stat", "pull_request_url"}

@@ -75,24 +75,24 @@ def work(
     hand_in: Callable[[Run, Verdict, Callable[[str], None]], Result] = deliver,
 ) -> Result:
     """Plan, run and verify, and plan again after a failure, until there is something to hand in."""
-    words, replans = steps.run("plan", make_plan, run), run.services.settings.replans
+    words = steps.run("plan", make_plan, run)
     while not words:
         outcome = INTERRUPTED if has_news(run) else approve_run_and_verify(steps, run)
         if outcome is INTERRUPTED:
             words = steps.run("re-plan", plan_for_news, run)
         elif isinstance(outcome, Failure):
-            planned = replans > 0 and steps.run("re-plan", plan_what_is_left, run, outcome)
+            allowed = run.may_replan or has_news(run)
+            planned = allowed and steps.run("re-plan", plan_what_is_left, run, outcome)
             if isinstance(planned, Question):
                 return ask_back(steps, run, planned)
             if planned is not True:
                 return give_up(run, outcome, planned or None)
-            replans -= 1
         elif (
-            replans > 0
+            run.may_replan
             and (lost := outcome.lost_by_run)
             and steps.run("re-plan", plan_for_lost_tests, run, lost)
         ):
-            replans -= 1
+            continue
         elif not has_news(run):
             return steps.run("deliver", hand_in, run, outcome, steps.publish)
     match words:

@@ -4,17 +4,34 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, cast
 
-from prefect import Flow, State, flow
+from prefect import Flow, State
 from prefect.context import FlowRunContext
+from prefect.settings import get_current_settings
 from prefect.states import Completed, Failed
 
 from prefect_gitea.errors import StoppedError
 from prefect_gitea.markdown import line
 from prefect_gitea.result import Result, RunError
+from prefect_gitea.tasks.temporary_server import temporary_server
 
 P = ParamSpec("P")
 MESSAGE_CHARACTERS = 1000
 TOO_LATE = "The run was stopped after it had done its work."
+
+
+class _AgentFlow(Flow[..., Any]):
+    """Called where there is no server, it starts one with a password. Prefect's own has none."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if get_current_settings().api.url or FlowRunContext.get():
+            return super().__call__(*args, **kwargs)
+        with temporary_server():
+            return super().__call__(*args, **kwargs)
+
+    def with_options(self, **options: Any) -> Flow[..., Any]:
+        copy = super().with_options(**options)
+        copy.__class__ = type(self)  # Prefect makes a plain flow.
+        return copy
 
 
 def agent_flow(name: str) -> Callable[[Callable[P, Result]], Flow[P, Result]]:
@@ -35,7 +52,7 @@ def agent_flow(name: str) -> Callable[[Callable[P, Result]], Flow[P, Result]]:
             said = line(result.text, 200)
             return Completed(message=f"{result.pull_request_url or ''} {said}".strip(), data=result)
 
-        return cast("Flow[P, Result]", flow(name=name, persist_result=False)(concluded))
+        return cast("Flow[P, Result]", _AgentFlow(concluded, name=name, persist_result=False))
 
     return decorate
 

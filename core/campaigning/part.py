@@ -120,7 +120,8 @@ def reporting(
     services: Services, part: Part, post: Callable[[Outcome], None]
 ) -> Iterator[Reporter]:
     """Hold the run inside to the part's limits, and report however it ends."""
-    services.meter.limit = part.token_limit
+    if part.token_limit is not None:
+        services.meter.limit = part.token_limit
     alone = {"attempts": 1} if part.is_trial else {}  # A second attempt would ask the model.
     own = {"git_branch": part.branch, "session": None, **alone}
     services.settings = services.settings.model_copy(update=own)

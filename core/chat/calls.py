@@ -13,18 +13,20 @@ from typing import Any
 from pydantic_core import to_json
 
 from prefect_gitea.errors import AgentError, ArgumentError, BudgetError, StoppedError, WaitError
-from prefect_gitea.llm.budget import clip_bytes
+from prefect_gitea.llm.budget import LARGEST_CONVENTIONS, clip_bytes
 from prefect_gitea.llm.messages import ToolCall
 from prefect_gitea.observer import Observer
 from prefect_gitea.safety.policy import Policy, Tier
 from prefect_gitea.story import tell, untold
+from prefect_gitea.tools.folder_rules import HEADING
 from prefect_gitea.tools.handlers import Tool, Toolbox
 
 log = logging.getLogger(__name__)
 
 PARALLEL_READS = 8
 TOLD_ARGUMENTS = 2_000
-"""In bytes."""
+TOLD_RESULT = 300
+"""In bytes. The journal has the whole result."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,15 @@ class CallRunner:
         else:
             self._tell("on_result", call, result)
         asked = f"{call.name} {clip_bytes(as_json(call.arguments), TOLD_ARGUMENTS)}"
-        tell(f"{asked}{' failed' * failed}", text, logging.WARNING if failed else logging.INFO)
-        return CallRecord(call.id, call.name, clip_bytes(text, self.longest_result), failed, turn)
+        level = logging.WARNING if failed else logging.INFO
+        tell(f"{asked}{' failed' * failed}", clip_bytes(text, TOLD_RESULT), level)
+        return CallRecord(call.id, call.name, self._clipped(text), failed, turn)
+
+    def _clipped(self, text: str) -> str:
+        """A folder's conventions at a result's end have a limit of their own."""
+        result, heading, rules = text.partition(HEADING)
+        rules = clip_bytes(rules, 4 * LARGEST_CONVENTIONS)
+        return clip_bytes(result, self.longest_result) + heading + rules
 
     def _admitted(self, call: ToolCall) -> Tool:
         if call.fault:

@@ -11,6 +11,7 @@ from prefect_gitea.chat.entries import Called, Heard, Told
 from prefect_gitea.chat.loop import Transcript, converse
 from prefect_gitea.digest import digest
 from prefect_gitea.entry import Records
+from prefect_gitea.errors import BudgetError
 from prefect_gitea.llm.messages import Message, Model, ToolCall
 from prefect_gitea.safety.policy import Policy, Tier
 from prefect_gitea.services import Services
@@ -82,7 +83,7 @@ class Chat:
         news: Callable[[bool], Sequence[Heard]] = lambda _: (),
         **options: Any,
     ) -> Transcript:
-        """Go on until the model answers or has taken `--max-steps` more steps. See `converse`.
+        """Go on until the model answers, or raise at a limit. See `converse`.
 
         If calls are not `undoable`, one that was cut short is reported to the model, and not rerun.
         `news` gives what people have said, and is told whether that must be the very latest.
@@ -127,7 +128,10 @@ class Chat:
                 **options,
             )
             if not self.transcript.finished:
-                return self.transcript
+                raise BudgetError(
+                    f"The model was not done in {len(self.transcript.steps)} steps. Its work is "
+                    "kept. Raise --max-steps to go on."
+                )
 
     def _pass_on(self, said: Sequence[Heard]) -> bool:
         """Tell the model what it has not read. Only what steers reopens a finished conversation."""

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from prefect_gitea.chat.calls import CallRecord, CallRunner, RunCall, Turn
+from prefect_gitea.chat.repetition import NOTICE, STOPPED_AFTER, TOLD_AFTER, Step, repeats, step_of
 from prefect_gitea.chat.trimming import fitted, tokens_in
-from prefect_gitea.errors import ContextError
+from prefect_gitea.errors import BudgetError, ContextError
 from prefect_gitea.llm.messages import Message, Model, Reply, Request, Usage, estimate_tokens
 from prefect_gitea.observer import Observer
 from prefect_gitea.safety.policy import Policy
@@ -24,6 +25,8 @@ class Transcript:
     """All of them, untrimmed. Add a user's message to continue the conversation."""
     replies: tuple[Reply, ...] = ()
     calls: tuple[CallRecord, ...] = ()
+    steps: tuple[Step, ...] = ()
+    """The turns since the model last answered, in whichever process they were taken."""
 
     @property
     def finished(self) -> bool:
@@ -46,8 +49,11 @@ class Transcript:
         return replace(self, messages=(*self.messages, *messages))
 
     def after(self, reply: Reply, records: Sequence[CallRecord]) -> "Transcript":
-        messages = (*self.messages, reply.message, *map(_result_message, records))
-        return Transcript(messages, (*self.replies, reply), (*self.calls, *records))
+        steps = (*self.steps, step_of(reply.tool_calls, records)) if records else ()
+        notice = NOTICE if repeats(steps) >= TOLD_AFTER else ""
+        results = (_result_message(record, notice) for record in records)
+        messages = (*self.messages, reply.message, *results)
+        return Transcript(messages, (*self.replies, reply), (*self.calls, *records), steps)
 
 
 def converse(
@@ -69,6 +75,7 @@ def converse(
 ) -> Transcript:
     """Let the model call tools until it answers. A call that fails is a result like any other.
 
+    It returns unfinished after `max_steps`, and raises if the model only repeats itself.
     `offered` picks the definitions to send, by default all; any tool can be called by name.
     `before_turn` is told how many steps are left, and gives the transcript with what it has added.
     With `on_text`, which gets the text as it comes, a call starts as soon as it is complete.
@@ -79,7 +86,7 @@ def converse(
     )
     room = model.context_tokens - min(REPLY_TOKENS, model.context_tokens // 5)
     transcript = start if isinstance(start, Transcript) else Transcript(tuple(start))
-    for steps_left in range(max_steps, 0, -1):
+    for steps_left in range(max_steps - len(transcript.steps), 0, -1):
         if transcript.finished:
             break
         runner.heed_stop()
@@ -93,6 +100,12 @@ def converse(
         transcript = transcript.after(reply, turn.finish(reply.tool_calls))
         if on_turn:
             on_turn(transcript)
+        if repeats(transcript.steps) >= STOPPED_AFTER:
+            raise BudgetError(
+                f"The model keeps calling {reply.tool_calls[0].name} with the same result, though "
+                "it was told so. Its work is kept, and the same command goes on. To get further, "
+                "change --model."
+            )
     return transcript
 
 
@@ -110,6 +123,6 @@ def _ask(model: Model, request: Request, room: int) -> tuple[Reply, int]:
                 raise
 
 
-def _result_message(record: CallRecord) -> Message:
+def _result_message(record: CallRecord, notice: str) -> Message:
     content = f"Error: {record.content}" if record.is_error else record.content
-    return Message(role="tool", content=content, tool_call_id=record.id)
+    return Message(role="tool", content=content + notice, tool_call_id=record.id)

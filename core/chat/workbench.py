@@ -15,6 +15,7 @@ from prefect_gitea.sandbox.shell import Outcome
 from prefect_gitea.settings import Settings
 from prefect_gitea.tools.built_in import built_in, tools_of
 from prefect_gitea.tools.coding import coding_tools
+from prefect_gitea.tools.folder_rules import FolderRules
 from prefect_gitea.tools.handlers import Toolbox
 from prefect_gitea.workspace.config import RepositoryConfig
 from prefect_gitea.workspace.git import Git
@@ -99,7 +100,14 @@ class Workbench:
         opening = open_shell(root, Path(self._state.name), settings, stop, self._notify)
         self._current = self._shell.enter_context(opening)
         browser = Browser(settings, self._current.network, lambda: self.written)
-        tools = coding_tools(root, self._current, self._protected, browser=browser, stop=stop)
+        tools = coding_tools(
+            root,
+            self._current,
+            self._protected,
+            rules=FolderRules(root, say=self._notify),
+            browser=browser,
+            stop=stop,
+        )
         if "read" in self.tools:
             self.tools.remove(tools.name)
         self.tools.register(tools)

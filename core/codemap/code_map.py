@@ -1,7 +1,8 @@
 """What the model is shown of the repository, fitted to its context."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from prefect_gitea.codemap.conventions import conventions
@@ -52,7 +53,10 @@ class Excerpts:
 
 
 class CodeMap:
-    def __init__(self, workspace: Workspace, index: Path) -> None:
+    def __init__(
+        self, workspace: Workspace, index: Path, say: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self._say_once = cache(say)
         self._workspace = workspace
         self._root = workspace.root
         self._index = index
@@ -69,7 +73,7 @@ class CodeMap:
 
     def conventions(self, tokens: int, paths: Iterable[str] = (), *, skills: bool = True) -> str:
         """The root's AGENTS.md and those above `paths`. `skills` are for a model that can read."""
-        return conventions(self._root, tokens, paths, skills=skills)
+        return conventions(self._root, tokens, paths, say=self._say_once, skills=skills)
 
     def map(self, goal: str, evidence: str, tokens: int) -> str:
         """The definitions that the goal or the failure names, with their lines; the best files."""

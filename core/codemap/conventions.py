@@ -3,7 +3,7 @@
 import codecs
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -34,6 +34,16 @@ class FolderConventions:
     def folder(self) -> str:
         return posixpath.dirname(self.path)
 
+    def within(self, tokens: int, say: Callable[[str], None]) -> "FolderConventions":
+        """The same, whole if it fits. Otherwise it loses its middle, and the user is told."""
+        if estimate_tokens(self.text) > tokens:
+            say(
+                f"{self.path} is longer than the {tokens:,} tokens that a prompt has for it, so "
+                "the model does not see its middle. Move parts into skills, or into the AGENTS.md "
+                "of the folders that they concern."
+            )
+        return FolderConventions(self.path, clip_tokens(self.text, tokens))
+
 
 @dataclass(frozen=True)
 class Skill:
@@ -42,16 +52,23 @@ class Skill:
     path: str
 
 
-def conventions(root: Path, tokens: int, paths: Iterable[str] = (), *, skills: bool = True) -> str:
+def conventions(
+    root: Path,
+    tokens: int,
+    paths: Iterable[str] = (),
+    *,
+    say: Callable[[str], None] = lambda _: None,
+    skills: bool = True,
+) -> str:
     """The root's AGENTS.md, those above `paths`, and the list of skills, in about `tokens`."""
     listed = _fitting(skills_in(root), tokens // 2) if skills else []
     tokens -= sum(estimate_tokens(str(skill)) for skill in listed)
     found = rules_above(root, ["", *paths])
     clipped = {}
     for place, rules in enumerate(sorted(found, key=lambda rules: len(rules.text))):
-        clipped[rules] = clip_tokens(rules.text, max(tokens, 0) // (len(found) - place))
-        tokens -= estimate_tokens(clipped[rules])
-    shown = [FolderConventions(rules.path, clipped[rules]) for rules in found]
+        clipped[rules] = rules.within(max(tokens, 0) // (len(found) - place), say)
+        tokens -= estimate_tokens(clipped[rules].text)
+    shown = [clipped[rules] for rules in found]
     return render("codemap/conventions", all_rules=shown, skills=listed)
 
 

@@ -10,7 +10,7 @@ from prefect_gitea.codemap.failure import gist
 from prefect_gitea.editing.guards import doubts, object_once
 from prefect_gitea.editing.reply import Block, ReplyReader, edited_files
 from prefect_gitea.errors import AgentError, DeniedError, EditError
-from prefect_gitea.llm.budget import clip_tokens, prompt_budget
+from prefect_gitea.llm.budget import clip_tokens, conventions_budget, prompt_budget
 from prefect_gitea.llm.messages import Message, Model, Reply, Request, estimate_tokens
 from prefect_gitea.llm.profile import is_small
 from prefect_gitea.llm.prompts import render
@@ -70,6 +70,7 @@ class Editor:
         self._root = workspace.root
         self._objections = objections
         self._tokens = prompt_budget(model)
+        self._conventions_tokens = conventions_budget(model)
         self._small = SmallModelEdits(node, brief, code_map) if is_small(model) else None
         self._declared = [
             p for p in node.files or () if not p.endswith("/") and not self._is_dir(p)
@@ -95,9 +96,6 @@ class Editor:
             failures = [replace(failure, tried="") for failure in failures[-1:]]
         has_output = any(failure.output for failure in failures)
         told = {
-            "conventions": self._code_map.conventions(
-                min(tokens // 6, self._tokens // 10), self._targets, skills=False
-            ),
             "goal": clip_tokens(brief.goal, tokens // 5),
             "summary": clip_tokens(brief.summary, tokens // 10),
             "instruction": clip_tokens(self._node.instruction, self._tokens // 5),
@@ -122,6 +120,9 @@ class Editor:
         asked = render(
             "editing/edit",
             **told,
+            conventions=self._code_map.conventions(
+                self._conventions_tokens, self._targets, skills=False
+            ),
             references=references,
             targets=targets,
             failure=brief.failure,

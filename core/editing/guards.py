@@ -1,11 +1,12 @@
 """What speaks against an edit: it breaks the file's syntax, or code disappears.
 
-A guard can be wrong, so it objects once and yields when the same edit comes again.
+A guard can be wrong, so it objects once and yields when the same edit comes again. It never yields
+to a remark in place of code, since a model that elides does so again, and never has to.
 """
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from difflib import SequenceMatcher
 
 from prefect_gitea.codemap.excerpt import GAP
@@ -17,6 +18,7 @@ from prefect_gitea.errors import EditError
 MANY_LINES = 6
 _REMARK = re.compile(r"#(?![\w!\[])|//|\{?/\*|<!--|-- |[(\[]?(?:\.\.\.(?!\w+\W*$)|…)")
 _ELLIPSIS = re.compile(r"\.\.\.|…")
+_ELISION = re.compile(r"[^\w.…]+(\.\.\.|…) *\w|(\.\.\.|…).+(\.\.\.|…)$")
 
 
 def doubts(
@@ -60,31 +62,57 @@ def _loss(path: str, before: str, after: str, whole: bool, removable: Collection
             elif 2 * sum(line in gone for line in body) >= len(body):  # or else it was renamed
                 lost.append(f"`{symbol.signature}`")
     old = _stripped(lines)
-    passage = _lost_passage(old, new, gone, whole)
+    passages = list(_passages(old, new, gone))
+    for code, added in passages:
+        if remark := _remark_for(code, added, whole and bool(lost)):
+            raise EditError(
+                f"Your {path} would lose code: `{remark[:80]}` stands in place of code "
+                f"({_extent(code)}). Write out all that is to stay, or change only a part of the "
+                "file. Where code is meant to go, leave no remark."
+            )
+    shrunk = 3 * len(new) <= 2 * len(old)
+    short = (
+        f"{_extent(code)}, are gone"
+        for code, added in passages
+        if len(code) > len(added)
+        and len(code) >= (3 if shrunk else max(MANY_LINES, 3 * len(added)))
+    )
+    passage = whole and next(short, "")
     names = ", ".join(lost[:8]) + (f" and {len(lost) - 8} more" if lost[8:] else "")
     told = [lost and f"it lacks {names}", passage]
     reasons = "; ".join(reason for reason in told if reason)
     return reasons and f"Your {path} would lose code: {reasons}. Write out all that is to stay."
 
 
-def _lost_passage(old: list[str], new: list[str], gone: Counter[str], whole: bool) -> str:
-    """The first run of lines that gives way to a remark or, in a whole file, to far fewer."""
-    shrunk = 3 * len(new) <= 2 * len(old)
+def _passages(
+    old: list[str], new: list[str], gone: Counter[str]
+) -> Iterator[tuple[list[str], list[str]]]:
+    """Each run of code that is gone, with the lines that took its place."""
     same = _same_start(old, new)
     old, new = old[same:], new[same:]
     same = _same_start(old[::-1], new[::-1])
     old, new = old[: len(old) - same], new[: len(new) - same]
     for _, start, end, first, last in SequenceMatcher(None, old, new).get_opcodes():
         code = [line for line in old[start:end] if line in gone and not _REMARK.match(line)]
-        if len(code) <= len(added := new[first:last]):
+        if code:
+            yield code, new[first:last]
+
+
+def _remark_for(code: list[str], added: list[str], lacks_definitions: bool) -> str | None:
+    """The remark among the `added` lines that stands for `code`, in whatever language."""
+    in_doctest = any(line.startswith(">>> ") for line in added)
+    for line in filter(_REMARK.match, added):
+        if in_doctest and line.startswith("... "):
             continue
-        where = f"{len(code)} lines, from `{code[0][:80]}` to `{code[-1][:80]}`"
-        for line in filter(_REMARK.match, added):
-            if line == added[-1] or _ELLIPSIS.search(line):
-                return f"`{line[:80]}` stands in place of code ({where})"
-        if whole and len(code) >= (3 if shrunk else max(MANY_LINES, 3 * len(added))):
-            return f"{where}, are gone"
-    return ""
+        trails_off = _ELLIPSIS.search(line)
+        shorter = len(code) > len(added) and (trails_off or line == added[-1])
+        if shorter or (trails_off and lacks_definitions) or _ELISION.match(line):
+            return line
+    return None
+
+
+def _extent(code: list[str]) -> str:
+    return f"{len(code)} lines, from `{code[0][:80]}` to `{code[-1][:80]}`"
 
 
 def _same_start(old: list[str], new: list[str]) -> int:

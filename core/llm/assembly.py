@@ -1,10 +1,9 @@
 """A reply, put together from the pieces that any of the APIs gives."""
 
-import json
 from dataclasses import dataclass
 
 from prefect_gitea.llm.calls import calls_in_text
-from prefect_gitea.llm.messages import Reasoning, Reply, Request, ToolCall, Usage, estimate_tokens
+from prefect_gitea.llm.messages import Reasoning, Reply, Request, ToolCall, Usage, estimate_usage
 from prefect_gitea.llm.thinking import CLOSE, OPEN, split_thinking, without_thinking
 
 
@@ -56,7 +55,6 @@ class Assembly:
             Reply(
                 text="".join(self._text),
                 truncated=ending.truncated,
-                usage=ending.usage or self._estimate(),
                 reasoning=self._reasoning,
             )
         )
@@ -68,7 +66,10 @@ class Assembly:
             text, calls = calls_in_text(text, offered)
             for call in calls:
                 self.add(call)
-        return reply.model_copy(update={"text": text, "tool_calls": tuple(self.calls)})
+        reply = reply.model_copy(update={"text": text, "tool_calls": tuple(self.calls)})
+        return reply.model_copy(
+            update={"usage": ending.usage or estimate_usage(self._request, reply)}
+        )
 
     def _show(self, text: str) -> None:
         if not self._request.on_text:
@@ -84,15 +85,3 @@ class Assembly:
                 self._held = None
         if text:
             self._request.on_text(text)
-
-    def _estimate(self) -> Usage:
-        """A count for an endpoint that gives none, which must not escape the run's token limit."""
-        request = self._request
-        read = [message.model_dump(exclude_defaults=True) for message in request.messages]
-        thought = self._reasoning.data if self._reasoning else ""
-        wrote = ["".join(self._text), thought, *(call.arguments for call in self.calls)]
-        return Usage(
-            input_tokens=estimate_tokens(json.dumps([*read, *request.tools], ensure_ascii=False)),
-            output_tokens=estimate_tokens(json.dumps(wrote, ensure_ascii=False)),
-            calls=1,
-        )

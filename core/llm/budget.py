@@ -1,13 +1,20 @@
 """How much of a model's context a prompt may use, and cutting text to fit."""
 
 from prefect_gitea.llm.messages import Model, estimate_tokens
+from prefect_gitea.llm.profile import is_small
 
 LARGEST_PROMPT = 40_000
+LARGEST_CONVENTIONS = 20_000
 
 
 def prompt_budget(model: Model) -> int:
     """The tokens that a prompt may take. The rest is for the reply and a correction."""
     return min(model.context_tokens // 2, LARGEST_PROMPT)
+
+
+def conventions_budget(model: Model) -> int:
+    """The tokens that a repository's conventions may take, beside the rest of a prompt."""
+    return min(model.context_tokens // (20 if is_small(model) else 5), LARGEST_CONVENTIONS)
 
 
 def clip_tokens(text: str, tokens: int) -> str:

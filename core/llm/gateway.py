@@ -5,7 +5,7 @@ import httpx2
 
 from prefect_gitea.errors import AgentError, ModelError
 from prefect_gitea.llm.cache import ReplyCache
-from prefect_gitea.llm.messages import Model, Reply, Request
+from prefect_gitea.llm.messages import Model, Reply, Request, Usage, estimate_usage
 from prefect_gitea.llm.meter import Meter
 from prefect_gitea.llm.narration import Narrator
 from prefect_gitea.llm.profile import profile_of
@@ -56,5 +56,6 @@ class Gateway:
             adapter = f"{type(self._adapter).__name__} ({self.name})"
             failure = ModelError(f"The model adapter {adapter} failed: {error!r}")
             raise failure.as_passing(isinstance(error, _AWAY)) from error
-        usage = reply.usage if reply.usage.models else reply.usage.of_model(self.name)
+        usage = estimate_usage(request, reply) if reply.usage == Usage() else reply.usage
+        usage = usage if usage.models else usage.of_model(self.name)
         return reply.model_copy(update={"usage": usage})

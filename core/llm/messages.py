@@ -1,5 +1,6 @@
 """What goes to a model and what comes back, whichever model it is."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -177,6 +178,17 @@ class Model(Protocol):
     def context_tokens(self) -> int: ...
 
     def complete(self, request: Request) -> Reply: ...
+
+
+def estimate_usage(request: Request, reply: Reply) -> Usage:
+    """A count for a model that gives none, which must not escape the run's token limit."""
+    read = [m.model_dump(exclude_defaults=True, exclude={"images"}) for m in request.messages]
+    wrote = reply.message.model_dump(exclude_defaults=True)
+    return Usage(
+        input_tokens=estimate_tokens(json.dumps([*read, *request.tools], ensure_ascii=False)),
+        output_tokens=estimate_tokens(json.dumps(wrote, ensure_ascii=False)),
+        calls=1,
+    )
 
 
 def estimate_tokens(text: str) -> int:

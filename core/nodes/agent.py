@@ -8,8 +8,7 @@ from prefect_gitea.chat.calls import CallRecord
 from prefect_gitea.chat.durable import Chat
 from prefect_gitea.chat.entries import Called
 from prefect_gitea.chat.loop import Transcript
-from prefect_gitea.errors import BudgetError
-from prefect_gitea.llm.budget import clip_tokens, prompt_budget
+from prefect_gitea.llm.budget import clip_tokens, conventions_budget, prompt_budget
 from prefect_gitea.llm.messages import Model, ToolCall
 from prefect_gitea.llm.prompts import render
 from prefect_gitea.markdown import line
@@ -20,6 +19,7 @@ from prefect_gitea.plan.graph import AgentNode
 from prefect_gitea.safety.policy import SHELL, Needs, Policy, Tier
 from prefect_gitea.safety.web import Browser
 from prefect_gitea.tools.coding import coding_tools
+from prefect_gitea.tools.folder_rules import FolderRules
 from prefect_gitea.tools.handlers import Toolbox
 from prefect_gitea.workspace.attempts import Attempt
 from prefect_gitea.workspace.trackers import AttemptTracker
@@ -42,7 +42,7 @@ def act(work: NodeWork, node: AgentNode) -> NodeEnded:
         name = f"{work.label}/{len(work.failures)}/{'alone' * work.strayed}"
         tracker = AttemptTracker(run.workspace.attempts, attempt)
         chat = Chat(run.services, run.journal, name, tracker)
-        chat.tell("task", _task(work, node, prompt_budget(model)))
+        chat.tell("task", _task(work, node, model))
         chat.restore(run.journal.all(Called))
         return work_with_tools(run, chat, model, scope=node.files).text
 
@@ -71,6 +71,7 @@ def work_with_tools(
         scope=scope,
         browser=Browser(services.settings, workspace.shell.network, lambda: _written(run)),
         stop=services.stop,
+        rules=FolderRules(workspace.root.resolve(), conventions_budget(model), services.say),
         seen_by=workspace.shell,
     )
     for tool in run.listener.tools():
@@ -90,11 +91,6 @@ def work_with_tools(
     )
     while True:
         transcript = chat.hold(model, tools, run_call=shown, news=run.listener.news, **options)
-        if not transcript.finished:
-            raise BudgetError(
-                f"The model was not done in {services.settings.max_steps} steps (--max-steps). "
-                "Its work is kept, and the same command goes on with it."
-            )
         note = run.listener.carry_out(transcript.text)
         if not note or chat.has_told(note[0]):
             return transcript
@@ -119,11 +115,12 @@ def surroundings(run: RunContext) -> dict[str, object]:
     }
 
 
-def _task(work: NodeWork, node: AgentNode, tokens: int) -> str:
+def _task(work: NodeWork, node: AgentNode, model: Model) -> str:
+    tokens = prompt_budget(model)
     return render(
         "nodes/agent",
         place=surroundings(work.run),
-        conventions=work.run.code_map.conventions(tokens // 10, node.files or ()),
+        conventions=work.run.code_map.conventions(conventions_budget(model), node.files or ()),
         goal=clip_tokens(work.brief.goal, tokens // 5),
         summary=clip_tokens(work.brief.summary, tokens // 10),
         earlier=work.brief.earlier[:8],

@@ -12,7 +12,7 @@ from prefect_gitea.chat.entries import Called
 from prefect_gitea.chat.loop import Transcript
 from prefect_gitea.codemap.failure import gist
 from prefect_gitea.errors import ArgumentError, DeniedError, EditError, PlanError, RejectedError
-from prefect_gitea.llm.budget import clip_tokens, prompt_budget
+from prefect_gitea.llm.budget import clip_tokens, conventions_budget, prompt_budget
 from prefect_gitea.llm.messages import Message, Model
 from prefect_gitea.llm.profile import is_small
 from prefect_gitea.llm.prompts import render
@@ -105,7 +105,7 @@ class Planner:
         opening = render(
             "planning/opening",
             **facts,
-            conventions=run.code_map.conventions(tokens // 10),
+            conventions=run.code_map.conventions(conventions_budget(self._model)),
             map=run.code_map.map(brief.goal, brief.evidence, min(MAP_TOKENS, tokens // 8)),
             goal=clip_tokens(brief.goal, tokens // 2),
         )

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 from prefect_gitea.chat.calls import CallRecord
 from prefect_gitea.chat.durable import Chat
-from prefect_gitea.codemap.conventions import conventions
+from prefect_gitea.codemap.conventions import FolderConventions, conventions
 from prefect_gitea.digest import digest
 from prefect_gitea.entry import Records
-from prefect_gitea.errors import BudgetError
-from prefect_gitea.llm.budget import clip_tokens, prompt_budget
+from prefect_gitea.llm.budget import clip_tokens, conventions_budget, prompt_budget
 from prefect_gitea.llm.messages import Message, Request, ToolCall, estimate_tokens
 from prefect_gitea.llm.prompts import render
 from prefect_gitea.markdown import line
@@ -37,6 +37,10 @@ class Reviewer:
     subject: Subject
     trees: Trees | None
     """None for a small model, which sees only the diff."""
+
+    @cached_property
+    def _say_once(self) -> Callable[[str], None]:
+        return cache(self.services.say)
 
     def room(self) -> int:
         """The tokens that a prompt has left for the diff."""
@@ -88,11 +92,6 @@ class Reviewer:
             talk = chat.hold(
                 services.model(), tools, policy=policy, run_call=shown, offered=lambda: offered
             )
-            if not talk.finished:
-                raise BudgetError(
-                    f"The model was not done in {services.settings.max_steps} steps (--max-steps). "
-                    "The same command goes on with the review."
-                )
             try:
                 return read_assessment(talk.replies[-1])
             except NoReviewError as error:
@@ -104,6 +103,7 @@ class Reviewer:
     def _opening(self, part: Part) -> list[Message]:
         subject, trees, pull = self.subject, self.trees, self.subject.pull
         share = prompt_budget(self.services.model()) // 10
+        room = conventions_budget(self.services.model())
         here = {file.path: file for file in part}
         paths = here or [file.path for file in subject.files]
         others = [file.heading() for file in subject.files if here.get(file.path) != file]
@@ -121,15 +121,20 @@ class Reviewer:
                 nits=subject.config.lowest_severity == "nit",
                 earlier=bool(earlier),
             )
-            agreed = conventions(trees.base, share, paths, skills=False)
+            agreed = conventions(trees.base, room, paths, say=self._say_once, skills=False)
         else:
-            rules, agreed = render("small_model/review_rules"), subject.conventions
+            rules = render("small_model/review_rules")
+            agreed = (
+                FolderConventions("AGENTS.md", subject.conventions)
+                .within(room, self._say_once)
+                .text
+            )
         # Deleted files have no part, and their users are looked for with the first one.
         first = part and part[0].path == next(f.path for f in subject.files if f.rows)
         deleted = [file for file in subject.files if first and file.note == "deleted"]
         request = render(
             "reviewing/review",
-            conventions=clip_tokens(agreed, share).strip(),
+            conventions=agreed.strip(),
             instructions=clip_tokens("\n".join(subject.config.instructions_for(paths)), share),
             text=clip_tokens(pull.text, share),
             issues=clip_tokens(subject.issues, share),

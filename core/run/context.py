@@ -51,6 +51,10 @@ class Run:
     def follows_users_plan(self) -> bool:
         return self.journal.planned.by_user
 
+    @property
+    def may_replan(self) -> bool:
+        return self.journal.replans() < self.services.settings.replans
+
     def gitea(self) -> Gitea:
         """The client, confined to the run's repository."""
         if not (repo := self.opened.repo or self.target.repo()):

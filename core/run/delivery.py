@@ -101,7 +101,11 @@ def give_up(run: Run, failure: Failure | None, words: Words | None = None) -> Re
         run.journal.append(Rejected())
     if not run.job.plan_only:
         say_in_thread(run, said, f"stopped-{digest(said)}")
-    kept = f"The finished work is kept, and the same command goes on. {run.target.offer_work()}"
+    spent = failure and run.journal.replans() and not run.may_replan
+    more = "Raise --replans for another plan. " if spent else ""
+    kept = (
+        f"The finished work is kept, and the same command goes on. {more}{run.target.offer_work()}"
+    )
     return run.services.conclude(f"{said}\n\n{kept}".strip(), errors)
 
 

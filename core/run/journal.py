@@ -11,7 +11,7 @@ from prefect_gitea.chat.entries import Called, Heard, Told
 from prefect_gitea.entry import E, Entry
 from prefect_gitea.errors import AgentError, explain
 from prefect_gitea.llm.messages import Model, Reply, Request, Usage
-from prefect_gitea.llm.wrapper import ModelWrapper
+from prefect_gitea.llm.profile import profile_of
 from prefect_gitea.nodes.entries import Intended, NodeEnded
 from prefect_gitea.plan.graph import Node, Plan
 from prefect_gitea.run.entries import (
@@ -98,6 +98,17 @@ class Journal:
         chosen = (each for each in reversed(self._plans) if each.by_user or each.asked_for)
         return next(chosen, self._plans[0])
 
+    def replans(self) -> int:
+        """How often the model has planned again without a person asking for it."""
+        count, asked = 0, True
+        for entry in self._entries:
+            if isinstance(entry, Planned):
+                count += not (asked or entry.by_user or entry.asked_for)
+                asked = False
+            elif isinstance(entry, Heard):
+                asked |= entry.steers
+        return count
+
     def patches(self) -> list[Patch]:
         return [ended.patch for ended in self.all(NodeEnded) if ended.completed]
 
@@ -183,17 +194,23 @@ class Journal:
                 self._endings.setdefault(entry.key, []).append(entry)
 
 
-class _Recording(ModelWrapper):
+class _Recording:
     """Records each reply, and gives it again to the call in the same place of a resumed run.
 
     The place, and not the prompt, finds it: a prompt holds output that differs between machines.
     """
 
     def __init__(self, model: Model, journal: Journal, label: str, start: int) -> None:
-        super().__init__(model)
+        self.name = model.name
+        self.profile = profile_of(model)
+        self._model = model
         self._journal = journal
         self._label = label
         self._number = start
+
+    @property
+    def context_tokens(self) -> int:
+        return self._model.context_tokens
 
     def complete(self, request: Request) -> Reply:
         label = f"{self._label}/{self._number}"

@@ -52,7 +52,8 @@ def open_run(services: Services, job: Job, asked: Opened, journal: Journal) -> I
             workspace.note_installed()
         replayed, altered = workspace.replay(journal.patches())
 
-        code_map = CodeMap(workspace, settings.home / "maps" / digest(opened.repo or job.folder))
+        index = settings.home / "maps" / digest(opened.repo or job.folder)
+        code_map = CodeMap(workspace, index, services.say)
         run = Run(services, job, journal, opened, target, workspace, code_map, altered)
         if (job.repo or not job.plan_only) and services.policy.allows_shell:
             _install(run, rebuilt=bool(replayed))

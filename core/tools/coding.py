@@ -31,6 +31,7 @@ def coding_tools(
     scope: Sequence[str] | None = None,
     browser: Browser | None = None,
     stop: threading.Event | None = None,
+    rules: FolderRules | None = None,
     seen_by: Shell | None = None,
 ) -> Toolbox:
     """Read-only without a shell. `scope` limits the file tools, and `browser` adds `web_fetch`.
@@ -38,7 +39,7 @@ def coding_tools(
     In a private copy, the tools find files where the commands of the shell `seen_by` do.
     """
     root = root.resolve()
-    rules = FolderRules(root)
+    rules = rules or FolderRules(root)
     tools = tools_of(Reader(root, stop, shell, rules))
     if browser:
         tools += tools_of(Web(browser))

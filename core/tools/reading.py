@@ -4,13 +4,13 @@ import os
 import re
 import threading
 from bisect import bisect
-from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
+from wcmatch import glob
 
 from prefect_gitea.errors import ArgumentError, GitError
 from prefect_gitea.safety.policy import Tier
@@ -59,16 +59,11 @@ class Reader:
 
     @built_in(Tier.SAFE)
     def glob(self, pattern: str) -> str:
-        """List files by a pattern like src/**/*.py."""
+        """List files by a pattern like src/**/*.{ts,tsx}."""
         pattern = pattern.removeprefix(f"{self._root}/").removeprefix("./")
-        forms = {pattern, pattern.replace("**/", "")}
-        return _listing(
-            [
-                path
-                for path in list_files(self._root)
-                if path == pattern or any(fnmatchcase(path, form) for form in forms)
-            ]
-        )
+        matcher = glob.compile(pattern, flags=glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB)
+        paths = list_files(self._root)
+        return _listing([path for path in paths if path == pattern or matcher.match(path)])
 
     @built_in(Tier.SAFE)
     def grep(self, pattern: str, path: str = ".", context: int = 0) -> str:

@@ -24,12 +24,12 @@ from prefect.states import Scheduled
 
 from prefect_gitea import LLM, AgentError, Gitea, GiteaCredentials
 from prefect_gitea.cli import setup
-from prefect_gitea.cli.session import flush_prefect
 from prefect_gitea.deployments.local.gitea import local_gitea
 from prefect_gitea.deployments.local.programs import free_port
 from prefect_gitea.deployments.webhook import install, webhook_secret
 from prefect_gitea.settings import Settings
 from prefect_gitea.tasks.history import listed
+from prefect_gitea.tasks.temporary_server import flush_prefect
 from prefect_gitea.triggers.install import Place, install_label
 from tests.support.extension import install_extension
 from tests.support.forge import (

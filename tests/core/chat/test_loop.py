@@ -10,7 +10,7 @@ from prefect_gitea import Message, Tier, Tool, Toolbox, ToolCall
 from prefect_gitea.chat.briefing import errors_in
 from prefect_gitea.chat.loop import converse
 from prefect_gitea.chat.trimming import REMOVED, fitted, tokens_in
-from prefect_gitea.errors import ContextError, StoppedError
+from prefect_gitea.errors import BudgetError, ContextError, StoppedError
 from prefect_gitea.llm.adapter import EndpointModel
 from prefect_gitea.safety.policy import Policy
 from tests.support.model import Call, Chunks, Raw, Said, call, delta
@@ -52,7 +52,29 @@ def test_the_loop_ends_at_its_step_limit(model):
     model.respond = lambda _: call("divide", a=1, b=1)
     transcript = talk(model, divide, max_steps=3)
     assert len(model.requests) == 3
-    assert errors_in(transcript, strict=False) == ["No answer after 3 steps. Raise --max-steps."]
+    assert not transcript.finished
+
+
+@pytest.mark.parametrize("circle", [1, 2, 4])
+def test_a_model_that_repeats_itself_is_told_and_stopped_within_a_dozen_turns(model, circle):
+    def check(name: int):
+        return f"1 failed in 0.{len(model.requests)}s"
+
+    model.respond = lambda _: call("check", name=len(model.requests) % circle)
+    with pytest.raises(BudgetError, match="keeps calling check with the same result"):
+        talk(model, check, max_steps=200)
+    told = ["made this call before" in request.text for request in model.requests]
+    assert told == [False] * (circle + 2) + [True] * 6
+
+
+def test_the_same_call_with_new_results_or_between_new_ones_is_no_repetition(model):
+    def progress():
+        return f"{len(model.requests)} done"
+
+    between = [c for n in range(9) for c in (call("divide", a=n, b=1), call("dump", letter="a"))]
+    model.script(*[call("progress")] * 10, *between, "Done")
+    assert talk(model, progress, divide, dump, max_steps=99).finished
+    assert "made this call before" not in model.requests[-1].text
 
 
 def test_a_denied_tool_is_neither_offered_nor_run(model):

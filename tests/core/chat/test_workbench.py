@@ -136,6 +136,8 @@ def test_searches_leave_out_ignored_files_and_links_to_the_outside(root, use, re
     if not repository:
         shutil.rmtree(root / ".git")
     (root / "link").symlink_to("../outside.txt")
+    assert use("glob", pattern="*.py") == use("glob", pattern="{main,other}.{py,ts}") == "main.py"
+    assert use("glob", pattern="app/*.py") == "Nothing found."
     assert use("glob", pattern="**/*.py") == "app/[id]/naïve.py\nmain.py"
     assert use("grep", pattern=r"^tw\w") == "main.py:2:two"
     assert use("grep", pattern="planted") == "Nothing found."

@@ -29,7 +29,7 @@ def test_a_target_that_is_not_utf_8_fails_for_good_before_a_prompt(tmp_path, dat
 
 def test_a_small_change_to_a_long_file_takes_at_most_8000_tokens_until_more_is_asked(tmp_path):
     words = "Some words. " * 9000
-    files = {"long.py": f"import other\n{LONG}", "other.py": LONG, "AGENTS.md": words}
+    files = {"long.py": f"import other\n{LONG}", "other.py": LONG}
     editing = Editing(tmp_path, files, "Make step_1500 return 0", summary=f"It is off. {words}")
     for failures in ([], [Failure("It failed", words, words)] * 3):
         prompt = editing.prompt(failures)

@@ -16,6 +16,7 @@ from tests.support.edits import Editing
 STEP = "def step{0}(a):\n    b = a + {0}\n    return b * {0}\n\n\n"
 STEPS = [STEP.format(n) for n in range(6)]
 CODE, HALF = "".join(STEPS), "".join(STEPS[:3])
+ELIDED = "# ... existing code ...\n"
 KEYS = [f"key{n}: {n}\n" for n in range(60)]
 HELPED = (
     "def double(a):\n    b = a\n    b *= 2\n    return b\n\n\ndef f(a):\n    return double(a)\n"
@@ -59,8 +60,9 @@ def writer(request, tmp_path, shell):
         ("a.js", "x = {\n  a: 1,\n  b: 2,\n};\n", "x = {\n  ...previous,\n};\n"),
         ("a.yaml", "".join(KEYS), "".join(KEYS[:-2])),
         ("a.ipynb", NOTEBOOK, NOTEBOOK.replace("4", "5")),
+        ("a.rst", HALF + ">>> a = 1\n>>> b = 2\n>>> f(a, b)\n", HALF + ">>> f(1,\n...   2)\n"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_an_edit_that_loses_nothing_by_accident_is_written_at_once(writer, path, before, after):
     file, send = writer(path, before)
@@ -71,16 +73,15 @@ def test_an_edit_that_loses_nothing_by_accident_is_written_at_once(writer, path,
 @pytest.mark.parametrize(
     ("path", "before", "after", "told"),
     [
-        ("a.py", CODE, f"{HALF}# Der Rest bleibt gleich\n", "lacks `def step3(a)`, `def step4(a)`"),
+        ("a.py", CODE, HALF, "lacks `def step3(a)`, `def step4(a)`"),
         ("a.py", CODE, STEPS[2], "lacks `def step0(a)`"),
         ("a.py", CODE, "".join(STEPS[:-1]), "lacks `def step5(a)`"),
         ("a.py", HELPED, "def f(a):\n    return double(a) + 1\n", "lacks `def double(a)`"),
-        ("a.yaml", "".join(KEYS), "".join(KEYS[:-2]) + "# 其余不变\n", "in place of code (2 lines"),
         ("a.txt", "".join(KEYS), "".join(KEYS[:50]) + "Le reste.\n", "10 lines, from `key50: 50`"),
         ("a.rb", "".join(KEYS[:6]), "".join(KEYS[:3]), "to `key5: 5`, are gone"),
         ("tests/fixtures/invalid.json", None, "{,}\n", "does not parse"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_a_guard_says_why_and_yields_to_the_same_again(writer, path, before, after, told):
     file, send = writer(path, before)
@@ -97,8 +98,13 @@ def test_a_guard_says_why_and_yields_to_the_same_again(writer, path, before, aft
     [
         ("a.ipynb", NOTEBOOK, NOTEBOOK.replace("],", "]"), "must stay JSON"),
         ("a.txt", "a\nb\n", "a\n[… lines 2-2 not shown …]\n", "no part of the file"),
+        ("a.py", CODE, f"{ELIDED}{STEPS[2]}{ELIDED}", "in place of code"),
+        ("a.py", CODE, f"... existing code ...\n{STEPS[5]}", "in place of code"),
+        ("a.py", CODE, f"{HALF}# Der Rest bleibt gleich\n", "in place of code"),
+        ("a.py", CODE, "".join(STEPS[:5]) + ELIDED + "print(1)\n" * 9, "in place of code"),
+        ("a.yaml", "".join(KEYS), "".join(KEYS[9:-2]) + "# 其余不变\n", "in place of code"),
     ],
-    ids=range(2),
+    ids=range(7),
 )
 def test_what_nobody_can_mean_is_never_written(writer, path, before, after, told):
     file, send = writer(path, before)
@@ -108,10 +114,11 @@ def test_what_nobody_can_mean_is_never_written(writer, path, before, after, told
     assert file.read_text() == before
 
 
-def test_the_edit_tool_deletes_what_it_quotes_but_doubts_a_remark_in_its_place(tmp_path, shell):
+def test_the_edit_tool_deletes_what_it_quotes_but_refuses_a_remark_in_its_place(tmp_path, shell):
     root = Editing(tmp_path, {"a.py": CODE}).root
     edit = coding_tools(root, shell)["edit"].run
-    with pytest.raises(EditError, match="in place of code"):
-        edit({"path": "a.py", "old": HALF, "new": "# … comme avant\n"})
+    for _ in range(2):
+        with pytest.raises(EditError, match="in place of code"):
+            edit({"path": "a.py", "old": HALF, "new": "# … comme avant\n"})
     edit({"path": "a.py", "old": HALF, "new": ""})
     assert (root / "a.py").read_text() == "".join(STEPS[3:])

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import httpx
 import pytest
 
@@ -6,7 +8,7 @@ from prefect_gitea.errors import BudgetError, ModelError
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.llm import presets
 from prefect_gitea.llm.adapter import EndpointModel
-from prefect_gitea.llm.messages import Message, Request, Usage
+from prefect_gitea.llm.messages import Message, Reply, Request, Usage
 from prefect_gitea.llm.meter import Meter
 from prefect_gitea.run.journal import Journal
 from prefect_gitea.services import Services
@@ -38,6 +40,14 @@ def test_by_default_a_run_stops_at_ten_million_tokens(model):
         for _ in range(3):
             used.complete(HELLO)
     assert len(model.requests) == 2
+
+
+def test_an_adapter_that_counts_nothing_does_not_escape_the_limit():
+    adapter = SimpleNamespace(name="ours", complete=lambda _: Reply(text="word " * 100))
+    metered = gateway(adapter, meter=Meter(100))
+    metered.complete(HELLO)
+    with pytest.raises(BudgetError):
+        metered.complete(HELLO)
 
 
 def two_models(model):

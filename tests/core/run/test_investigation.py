@@ -160,14 +160,22 @@ def test_near_the_limit_the_model_is_told_and_at_it_the_work_is_kept(project, mo
     with pytest.raises(BudgetError, match="kept"), opened(project, kept := [], max_steps=4) as run:
         make_plan(run)
     assert ["near the limit" in asked.text for asked in model.requests] == [False] * 2 + [True] * 2
-    with opened(project, kept, max_steps=4) as run:
+    with (
+        pytest.raises(BudgetError, match="Raise --max-steps"),
+        opened(project, kept, max_steps=4) as run,
+    ):
+        make_plan(run)
+    assert len(model.requests) == 4, "a resume gives no new steps"
+    with opened(project, kept, max_steps=6) as run:
         make_plan(run)
         assert run.journal.planned.plan.nodes[0].files == ("add.py", "neg.py")
     assert len(model.requests) == 6
 
 
 def test_near_the_token_limit_the_model_is_told_once(project, model):
-    model.script(*[call("read", path="add.py")] * 9, {"answer": "Nothing."})
+    model.script(
+        *(call("read", path="add.py", limit=n + 1) for n in range(9)), {"answer": "Nothing."}
+    )
     with opened(project, max_tokens_total=1000) as run:
         make_plan(run)
     assert [r.text.count("near the limit of tokens") for r in model.requests[-3:]] == [0, 1, 1]

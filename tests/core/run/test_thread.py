@@ -69,7 +69,7 @@ def test_the_first_prompt_has_who_said_what_the_files_and_the_references(
     repo.call("repo_edit", private=True)
     model.script(NOTHING, NOTHING)
 
-    for images in (True, False):
+    for images in (True, None):
         with opened(Job(repo=name, issue=2), images=images) as run:
             make_plan(run)
 
@@ -90,6 +90,7 @@ def test_the_first_prompt_has_who_said_what_the_files_and_the_references(
     assert "unseen" not in shown.text and "Another repository's" not in shown.text
     assert base64.b64encode(PNG).decode() in shown.messages[-1]["content"][1]["image_url"]["url"]
     assert "a.png (an image)" in blind.messages[-1]["content"]
+    assert sum("`--images`" in c["body"] for c in repo.each("issue_get_comments", index=2)) == 1
     assert "read_thread" not in shown.tools and run.opened.asker == gitea_server.user
 
 
