@@ -164,6 +164,8 @@ class InClone:
             branch = (
                 pull["head"]["ref"] if pull else first_free(stem, lambda b: bool(checkout.tip(b)))
             )
+        elif branch != base and not job.pull_request:
+            find_open(self._gitea, base, branch)  # This fails if pull requests are switched off.
         commit = checkout.tip(branch) or base_commit
         found = {"branch": branch, "base": base, "commit": commit, "base_commit": base_commit}
         return opened.model_copy(update=found)

@@ -24,7 +24,7 @@ def test_a_run_goes_on_when_its_repository_is_renamed(gitea, make_repo, model):
     assert (pull["base"]["repo"]["name"], pull["title"]) == (new, "Fix both helpers")
 
 
-@pytest.mark.parametrize("branch", [None])
+@pytest.mark.parametrize("branch", [None, "work"])
 def test_pull_requests_that_are_switched_off_are_named_before_any_model_call(
     gitea, make_repo, model, branch
 ):
