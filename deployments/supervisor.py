@@ -13,6 +13,7 @@ from prefect.states import Failed, Scheduled
 
 from prefect_gitea.deployments.dispatch import Dispatcher, queued_name
 from prefect_gitea.errors import ArgumentError, GiteaError
+from prefect_gitea.gitea.status import Status
 from prefect_gitea.lifecycle import Event, Phase
 from prefect_gitea.tasks.events import emit
 from prefect_gitea.tasks.journal import TAG
@@ -20,7 +21,7 @@ from prefect_gitea.tasks.liveness import Liveness
 from prefect_gitea.tasks.storage import RunStorage
 from prefect_gitea.tasks.transitions import AWAITING_RESUME, GAVE_UP, end_task_runs, propose, settle
 from prefect_gitea.triggers.events import ThreadRef
-from prefect_gitea.triggers.status import Status, failed, find_status, stopped
+from prefect_gitea.triggers.status import failed, find_status, stopped
 
 REPORTED = "gitea-agent/reported"
 LATEST = 30
