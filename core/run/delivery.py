@@ -86,7 +86,8 @@ def _page(report: Report, diff: str) -> str:
 def answer(run: Run, reply: Answer) -> Result:
     """End with the model's answer. A question that was asked on Gitea is answered there."""
     say_in_thread(run, reply.text)
-    outlast(lambda: reply_inline(run, reply.replies, ()))
+    if reply.replies:
+        outlast(lambda: reply_inline(run, reply.replies, ()))
     run.services.draft.outcome = "answered"
     return finish(run.services, run.journal, reply.text)
 
