@@ -154,8 +154,8 @@ class _Untracked:
     def before_call(self) -> None:
         pass
 
-    def after_call(self, written: str | None) -> tuple[Patch, list[str]]:
-        return (), []
+    def after_call(self, written: str | None) -> tuple[Patch, str]:
+        return (), ""
 
     def restore(self, patch: Patch) -> list[str]:
         return []
