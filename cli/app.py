@@ -12,13 +12,20 @@ from contextlib import ExitStack, suppress
 from importlib import import_module
 
 from prefect_gitea.cli.arguments import COMMANDS, check_flags, parse
+from prefect_gitea.cli.exit import limit_exit
 from prefect_gitea.errors import AgentError, StoppedError
 from prefect_gitea.result import Result, RunError
 from prefect_gitea.settings import Route, Settings, routed
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is not None:
+        return _run(argv)
+    limit_exit(status := _run(sys.argv[1:]))
+    return status
+
+
+def _run(argv: Sequence[str]) -> int:
     # Importing Prefect makes many lasting objects, and searching them for cycles is slow.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
