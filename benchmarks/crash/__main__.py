@@ -1,4 +1,4 @@
-"""Kill a run, cut off Gitea, the model or Prefect, or restart Prefect, at seeded points."""
+"""Kill, stall or cancel a run, cut off a service, or restart Prefect, at seeded points."""
 
 import argparse
 import os
@@ -14,7 +14,6 @@ from benchmarks.crash.points import Point, seeded
 from benchmarks.crash.trial import Outcome, trial
 from prefect_gitea.deployments.local.gitea import local_gitea
 from prefect_gitea.deployments.local.prefect import local_prefect
-from prefect_gitea.deployments.local.programs import free_port
 
 
 def main() -> int:
@@ -23,18 +22,17 @@ def main() -> int:
     parser.add_argument("--seeds", type=int, nargs="+", help="try these points alone")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="begin none after this")
     args, tally = parser.parse_args(), Counter[tuple[str, str]]()
-    deadline, port = time.monotonic() + 60 * args.minutes, free_port()
+    deadline = time.monotonic() + 60 * args.minutes
     with (
         tempfile.TemporaryDirectory() as scratch,
         local_gitea((top := Path(scratch)) / "gitea") as forge,
         ExitStack() as server,
     ):
-        prefect = server.enter_context(local_prefect(top / "prefect", port))
+        prefect = server.enter_context(local_prefect(top / "prefect"))
 
         def restart() -> None:
             server.close()
-            login = {"PREFECT_SERVER_API_AUTH_STRING": prefect.login}
-            server.enter_context(local_prefect(top / "prefect", port, login))
+            server.enter_context(prefect.start(top / "prefect", top / "prefect/server.log"))
 
         def run(point: Point | None) -> Outcome | str | None:
             folder, environment = Path(tempfile.mkdtemp(dir=top)), os.environ | prefect.environment

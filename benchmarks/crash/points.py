@@ -14,8 +14,20 @@ OUTAGES = {
     "gitea": ("502", "502 after it has acted", "hangs up after it has acted"),
     "model": ("429", "503", "hangs up"),
 }
-CYCLE = ("kill", "gitea", "model", "prefect", "kill", "gitea", "kill", "restart", "gitea", "kill")
-"""Any ten points in a row have this mix."""
+CYCLE: tuple[str, ...] = (
+    "kill",
+    "gitea",
+    "model",
+    "prefect",
+    "kill",
+    "gitea",
+    "kill",
+    "restart",
+    "gitea",
+    "kill",
+)
+CYCLE += ("stall", "cancel")
+"""Any twelve points in a row have this mix."""
 
 
 @dataclass(frozen=True)
@@ -23,11 +35,12 @@ class Point:
     event: str
     delay: float = 0
     fault: str = "kill"
-    """`kill` ends the run's process, and `restart` the Prefect server's. The rest name what is cut
-    off, from its next request on."""
+    """`kill` ends the run's process, and `restart` the Prefect server's. `stall` stops the process
+    for a time, and `cancel` is Cancel in the UI. The rest name what is cut off, from its next
+    request on."""
     how: str = ""
     seconds: float = 0
-    """How long it is cut off."""
+    """How long it is cut off, or stopped."""
     new_home: bool = False
 
 
@@ -36,7 +49,9 @@ def seeded(seed: int) -> Point:
     events = {"model": MODEL_CALLS, "gitea": GIT_CALLS | WRITES}.get(fault, EVENTS)
     event = choose.choice(list(events))
     delay = round(choose.uniform(0, events[event]), 3)
-    if fault in ("kill", "restart"):
+    if fault == "stall":
+        return Point(event, delay, fault, seconds=round(choose.uniform(20, 30), 1))
+    if fault in ("kill", "restart", "cancel"):
         return Point(event, delay, fault, new_home=fault == "kill" and seed % 3 == 0)
     how = choose.choice(OUTAGES.get(fault, ("",)))
     # With no delay, the call of the event is itself the first to fail.

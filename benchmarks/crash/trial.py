@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -12,6 +13,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import httpx
 
 from benchmarks.crash.points import Point
 from benchmarks.crash.relay import relay
@@ -65,6 +68,7 @@ for word; do case $word in clone|commit|push) event=$word; break;; esac; done
 mkdir -p "{folder}/git $event"; {git} "$@"; status=$?
 mkdir -p "{folder}/git $event done"; exit $status
 """
+BY_HAND = ("kill", "restart", "stall", "cancel")
 LATENCY = 0.1
 DELIVERY_SECONDS = 0.25
 """A reply sent this shortly before a kill counts as in flight: it may not have been read."""
@@ -111,7 +115,7 @@ def trial(
     point: Point | None,
     restart_prefect: Callable[[], None] | None = None,
 ) -> Outcome | None:
-    """What the run delivers. Only after a kill is its command given again.
+    """What the run delivers. Only after a kill or a cancel is its command given again.
 
     None if it had ended before the fault. Raises `RuntimeError` if it fails.
     """
@@ -153,18 +157,38 @@ def trial(
             relayed = relay(env["PREFECT_API_URL"], lambda: disturbance.cuts("prefect"))
             env["PREFECT_API_URL"] = stack.enter_context(relayed)
         process = stack.enter_context(subprocess.Popen(command, env=env, stdout=subprocess.PIPE))
-        while fault in ("kill", "restart") and process.poll() is None and not disturbance.is_due():
+        while fault in BY_HAND and process.poll() is None and not disturbance.is_due():
             time.sleep(0.005)
+        # A finished run removes its folder, and the command would then begin another.
+        runs, interrupted = folder / "home/runs", None
         if fault == "restart" and process.poll() is None:
             assert restart_prefect
             disturbance.began = time.monotonic()
             restart_prefect()
+        elif point and fault == "stall" and process.poll() is None:
+            process.send_signal(signal.SIGSTOP)
+            try:
+                if any(runs.iterdir()):
+                    disturbance.began = time.monotonic()
+                    time.sleep(point.seconds)
+                    rival = subprocess.run(command, env=env, stdout=subprocess.PIPE)
+                    if b"already running" not in rival.stdout:
+                        raise RuntimeError(f"A second process was let in: {rival.stdout!r}")
+            finally:
+                process.send_signal(signal.SIGCONT)
+        elif fault == "cancel" and process.poll() is None:
+            disturbance.began = time.monotonic()
+            _cancel(process, env, runs, events / "POST pulls")
+            if not any(runs.iterdir()):
+                return None
+            interrupted = answers[-1][1] if answers else None
+            process = subprocess.Popen(command, env=env, stdout=subprocess.PIPE)
         elif point and fault == "kill" and process.poll() is None:
             process.kill()
-            disturbance.began = time.monotonic()
+            disturbance.began = interrupted = time.monotonic()
             process.wait()
-            if not any((folder / "home/runs").iterdir()):
-                return None  # A finished run removes its folder. The command would begin another.
+            if not any(runs.iterdir()):
+                return None
             if point.new_home:  # It shares the lock files, which saves the wait for the lease.
                 (other := folder / "another home").mkdir()
                 (other / "owners").symlink_to(folder / "home/owners")
@@ -181,8 +205,25 @@ def trial(
         branches=len(repo.call("repo_list_branches")) - 1,
         pulls=len(repo.call("repo_list_pull_requests", state="all")),
         issues=len(repo.call("issue_list_issues", type="issues")),
-        repeated=_repeated(answers, disturbance.began if fault == "kill" else None),
+        repeated=_repeated(answers, interrupted),
     )
+
+
+def _cancel(
+    process: subprocess.Popen[bytes], env: Mapping[str, str], runs: Path, delivered: Path
+) -> None:
+    """Cancel the flow run and wait for its process. It must end Cancelled, and deliver nothing."""
+    user, password = env["PREFECT_API_AUTH_STRING"].split(":")
+    with httpx.Client(base_url=env["PREFECT_API_URL"], auth=(user, password), timeout=60) as api:
+        for run in [f"/flow_runs/{each.name}" for each in runs.iterdir()]:
+            answer = api.post(f"{run}/set_state", json={"state": {"type": "CANCELLING"}}).json()
+            asked = time.time()
+            process.communicate()
+            if answer["status"] == "ACCEPT":
+                if delivered.exists() and delivered.stat().st_mtime > asked + DELIVERY_SECONDS:
+                    raise RuntimeError("It opened a pull request after the cancel.")
+                if (state := api.get(run).json()["state_name"]) != "Cancelled":
+                    raise RuntimeError(f"After the cancel it ended as {state}.")
 
 
 def _call_of(request: Received) -> str:

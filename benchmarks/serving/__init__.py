@@ -1,0 +1,1 @@
+"""Whether `serve` obeys on a busy machine, on its own Prefect server."""
