@@ -154,7 +154,9 @@ class Progress(Frontend):
         state = None
         with suppress(PrefectAwayError), get_client(sync_client=True) as client:
             state = patiently(lambda: client.read_flow_run(self._run.id).state)
-        if status := self._stopped_there():
+        # A run that leaves to wait has not ended. Its comment stays open, for the receiver to stop.
+        waits = self.stop.is_set() and self._held
+        if not waits and (status := self._stopped_there()):
             self._hold(status)
         elif state and (state.is_cancelling() or state.is_cancelled()):
             self._hold(stopped(self._bot))
