@@ -22,7 +22,7 @@ from prefect_gitea.run.house_style import HouseStyle
 from prefect_gitea.run.journal import Journal
 from prefect_gitea.run.pull_request import person
 from prefect_gitea.run.replies import reply_inline, say_in_thread
-from prefect_gitea.run.report import Report
+from prefect_gitea.run.report import Report, refusals
 from prefect_gitea.run.suggestion import suggested_config
 from prefect_gitea.services import Services
 from prefect_gitea.story import tell
@@ -41,7 +41,8 @@ def deliver(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Resul
     endings = {node.id: journal.endings(planned.key(node))[-1] for node in plan.nodes}
     usage, link = services.meter.total, services.flow_run_url
     template = HouseStyle.of(run.code_map, Git(workspace.root)).template
-    report = Report(run.opened, plan, endings, verdict, change, usage, link, template)
+    refused = workspace.shell.network.refused
+    report = Report(run.opened, plan, endings, verdict, change, usage, link, template, refused)
     diff = workspace.snapshot.diff(change, "--patch", "--text") if change else ""
     services.draft.verified = verdict.verified
     services.draft.diff_stat = workspace.snapshot.diff(change, "--stat") if change else ""
@@ -75,6 +76,7 @@ def deliver(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Resul
     outlast(lambda: reply_inline(run, plan.replies or {}, [each.path for each in change]))
     checked = report.verification() if delivery.changed else ""
     text = f"{report.title}\n{delivery.note} {checked}".strip()
+    text = f"{text}\n{refusals(refused)}".strip()
     return finish(services, journal, f"{text}\n\n{words}".strip())
 
 
@@ -100,6 +102,7 @@ def give_up(run: Run, failure: Failure | None, words: Words | None = None) -> Re
         errors.insert(0, f"The environment stops this run: {line(said, 300)}")
         said += f"\n\n{WHAT_TO_ADD}\n\n{fenced(config, 'toml')}"
         run.journal.append(Rejected())
+    said = f"{said}\n\n{refusals(run.workspace.shell.network.refused)}".strip()
     if not run.job.plan_only:
         say_in_thread(run, said, f"stopped-{digest(said)}")
     spent = failure and run.journal.replans() and not run.may_replan

@@ -32,6 +32,8 @@ class Report:
     run_url: str | None
     template: str = ""
     """The repository's form for a pull request."""
+    refused: Sequence[str] = ()
+    """The hosts that commands or `web_fetch` were not allowed to reach."""
 
     @property
     def subject(self) -> str:
@@ -75,6 +77,7 @@ class Report:
             warning and f"**{warning}**",
             self.verification(),
             self.verdict.test_changes(),
+            refusals(self.refused),
             files and not self.plan.summary and f"This changes {files}.",
             "<details><summary>How it was made</summary>",
             drawn and _mermaid(self.plan),
@@ -99,6 +102,13 @@ class Report:
         if more := self.plan.nodes[LISTED:]:
             rows.append((f"and {len(more)} more", "", "", "", ""))
         return rows
+
+
+def refusals(hosts: Sequence[str]) -> str:
+    """A sentence on the hosts that were refused, if any were."""
+    if not hosts:
+        return ""
+    return f"The network refused {', '.join(map(code, hosts))}. `--allow-host` allows a host."
 
 
 def _mermaid(plan: Plan) -> str:

@@ -16,7 +16,7 @@ import yaml
 from prefect_gitea.conda import install
 from prefect_gitea.result import Result
 from tests.support.model import Silence, call
-from tests.support.sandbox import need_sandbox
+from tests.support.sandbox import put_on_path
 
 ROOT = Path(__file__).parents[2]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
@@ -133,7 +133,7 @@ def test_act_runs_the_action_on_the_host(checkout, tmp_path, monkeypatch):
     act = [install("act") / "act", "-W", tmp_path / "workflow.yml", "-P", "host=-self-hosted"]
     act += ["--no-cache-server", "--container-daemon-socket", "-"]
     act += [f"--env={name}={value}" for name, value in variables.items()]
-    need_sandbox(monkeypatch)
+    put_on_path(monkeypatch, "bwrap", "bubblewrap")
     # Unasked, act looks for Docker, for the route to the internet and for its next version.
     alone = [
         "bwrap",

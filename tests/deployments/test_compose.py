@@ -21,7 +21,6 @@ from prefect_gitea.deployments.compose.connect import enrol
 from prefect_gitea.deployments.local.programs import free_port, running
 from prefect_gitea.gitea.client import Gitea
 from tests.support.runs import checkout, git
-from tests.support.sandbox import need_sandbox
 
 STACK = Path(__file__).parents[2] / "deployments" / "compose"
 PASSWORD = "p@ss/w'o\"rd$HOME#1\\"
@@ -123,12 +122,11 @@ def test_the_worker_can_sandbox_and_is_kept_from_the_database_and_the_tokens(con
     )
 
 
-def test_a_worker_that_cannot_sandbox_is_unhealthy(config, tmp_path, monkeypatch):
+def test_a_worker_that_cannot_sandbox_is_unhealthy(config, tmp_path):
     def health(**variables):
         command = [sys.executable, *config["worker"]["healthcheck"]["test"][2:]]
         return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
-    need_sandbox(monkeypatch)
     assert health().returncode == 0
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho setting up uid map: denied >&2; exit 1\n")
     (tmp_path / "bwrap").chmod(0o755)

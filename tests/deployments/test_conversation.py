@@ -10,16 +10,12 @@ from prefect_gitea.triggers.install import Place, install_label
 from tests.support.forge import Talk, eventually, open_issue, serve_command
 from tests.support.gitea import unique
 from tests.support.model import ScriptedModel, call
-from tests.support.sandbox import need_sandbox
 
 QUESTION = "Should the note be in **English** or in French?"
 
 
 @pytest.mark.timeout(900)
-def test_a_vague_issue_becomes_a_mergeable_branch(
-    gitea_server, gitea, make_repo, tmp_path, monkeypatch
-):
-    need_sandbox(monkeypatch)
+def test_a_vague_issue_becomes_a_mergeable_branch(gitea_server, gitea, make_repo, tmp_path):
     repo, bot = gitea.repo(name := make_repo({"note.txt": "old\n"})), unique("helper")
     env = os.environ | {
         "GITEA_URL": gitea_server.url,

@@ -46,7 +46,6 @@ from tests.support.forge import (
 from tests.support.gitea import unique
 from tests.support.model import Raw, ScriptedModel, Silence, call
 from tests.support.runs import command, edit, is_planning, whole
-from tests.support.sandbox import need_sandbox
 
 SECRET = "the-webhook-secret"
 DAILY = 1_000_000
@@ -91,8 +90,7 @@ def site(gitea_server, gitea, make_repo, tmp_path_factory):
         f"daily_repo_tokens = {DAILY}\n"
         f'[[schedule]]\nname = "weekly"\ncron = "0 3 29 2 *"\nrepo = "{scheduled}"\ngoal = "Tidy"\n'
     )
-    with pytest.MonkeyPatch.context() as patch, ScriptedModel() as model:
-        need_sandbox(patch)
+    with ScriptedModel() as model:
         model.respond = rewriting()
         env = os.environ | {
             "GITEA_URL": gitea_server.url,

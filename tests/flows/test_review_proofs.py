@@ -11,7 +11,6 @@ from prefect_gitea.safety.hidden import visible
 from tests.support.gitea import unique
 from tests.support.model import call
 from tests.support.runs import AGENT, git
-from tests.support.sandbox import need_sandbox
 
 SOUND = 'def name(text):\n    return text.strip() or "nobody"\n'
 BROKEN = "def name(text):\n    return text.strip()\n"
@@ -20,11 +19,6 @@ FILES = {
     "badge.py": "from names import name\n\n\ndef badge(text):\n    return name(text)[0]\n",
 }
 PROOF = "python3 - <<'EOF'\nfrom badge import badge\nbadge(' ')\nEOF"
-
-
-@pytest.fixture(autouse=True)
-def sandbox(monkeypatch):
-    need_sandbox(monkeypatch)
 
 
 def finding(body, proof=None, **fields):

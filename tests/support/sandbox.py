@@ -1,4 +1,4 @@
-"""bubblewrap and Go for the tests, from conda-forge on a machine that lacks them."""
+"""Programs for the tests, from conda-forge on a machine that lacks them."""
 
 import os
 import shutil
@@ -9,7 +9,3 @@ from prefect_gitea.conda import install
 def put_on_path(monkeypatch, program, package):
     if not shutil.which(program):
         monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{install(package)}")
-
-
-def need_sandbox(monkeypatch):
-    put_on_path(monkeypatch, "bwrap", "bubblewrap")

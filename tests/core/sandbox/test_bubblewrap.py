@@ -11,7 +11,7 @@ from prefect_gitea.errors import UsageError
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.shell import open_shell
-from tests.support.sandbox import need_sandbox, put_on_path
+from tests.support.sandbox import put_on_path
 
 
 def write(path, text="planted", mode=0o644):
@@ -42,20 +42,18 @@ def root(tmp_path):
 
 @pytest.fixture
 def user(tmp_path, monkeypatch):
-    need_sandbox(monkeypatch)
     (tmp_path / "user").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
     return tmp_path / "user"
 
 
 @pytest.fixture
-def sandboxed(home, monkeypatch):
+def sandboxed(home):
     def start(root, notify=print, **flags):
         settings = Settings.load({"sandbox": "required", **flags})
         opened = open_shell(root, home / "runs/this", settings, threading.Event(), notify)
         return stack.enter_context(opened).run
 
-    need_sandbox(monkeypatch)
     with ExitStack() as stack:
         yield start
 

@@ -37,7 +37,8 @@ def shell(root, home):
 
 
 @pytest.fixture
-def site(internet):  # noqa: F811
+def site(internet, monkeypatch):  # noqa: F811
+    put_on_path(monkeypatch, "curl", "curl")
     with Site() as server:
         internet.public(server, "cdn.example", "other.example")
         internet.private("wiki.corp")

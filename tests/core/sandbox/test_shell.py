@@ -18,7 +18,6 @@ from prefect_gitea.sandbox.reaper import reaper
 from prefect_gitea.sandbox.shell import LOG_BYTES
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.shell import open_shell
-from tests.support.sandbox import need_sandbox
 
 AGENT = """
 import sys, threading
@@ -33,8 +32,7 @@ with open_shell(Path(root), Path(state), settings, threading.Event(), print) as 
 
 
 @pytest.fixture(params=["off", "required"])
-def sandbox(request, monkeypatch):
-    need_sandbox(monkeypatch)
+def sandbox(request):
     return request.param
 
 

@@ -14,7 +14,7 @@ from prefect_gitea.workspace.clone import Clone, Remote
 from prefect_gitea.workspace.config import PATH
 from tests.support.internet import Site, internet  # noqa: F401
 from tests.support.runs import checkout, git
-from tests.support.sandbox import need_sandbox
+from tests.support.sandbox import put_on_path
 
 INSTALL = """mkdir -p node_modules ~/kept
 test -e node_modules/id || cat /proc/sys/kernel/random/uuid | tee ~/kept/id > node_modules/id
@@ -29,8 +29,7 @@ def origin(tmp_path):
 
 
 @pytest.fixture
-def opened(origin, home, monkeypatch):
-    need_sandbox(monkeypatch)
+def opened(origin, home):
 
     @contextmanager
     def open_clone(branch="main", id=1, untouched=True, **flags):
@@ -161,7 +160,8 @@ POSTINSTALL = {"install": "curl -fsS cdn.example && { curl -s other.example; tru
 
 
 @pytest.fixture
-def site(internet):  # noqa: F811
+def site(internet, monkeypatch):  # noqa: F811
+    put_on_path(monkeypatch, "curl", "curl")
     with Site() as server:
         internet.public(server, "cdn.example", "other.example")
         yield server
