@@ -143,8 +143,9 @@ class Lease:
         liveness, mine = Liveness(self._client, self._services.settings.home), self._run
 
         def rivals_after(holds: bool) -> list[FlowRun]:
-            if self._labels != (flag := {WANTS: branch, HOLDS: holds}):
-                self._labels = dict(flag)
+            flag: dict[str, str | float] = {WANTS: branch, HOLDS: holds}
+            if self._labels != flag:
+                self._labels = flag
                 self.renew()
             runs = [r for r in self._under_way() if r.labels.get(WANTS) == branch]
             return [r for r in runs if r.id != mine.id and liveness.look(r) is not Holder.GONE]
