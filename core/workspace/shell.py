@@ -42,7 +42,11 @@ def open_shell(
     marker = f"{run}-{uuid.uuid4().hex[:8]}-"
     with reaper(marker) as guard:
         env = environment(original, state / "home", settings, setup=False)
-        sandbox = program and Sandbox(program, root, state, settings, env, repository_view, origin)
+        sandbox = (
+            Sandbox(program, root, state, settings, env, repository_view, origin)
+            if program
+            else None
+        )
         namespace = Namespace(original, state, settings, notify)
         try:
             yield Shell(root, state, settings, stop, sandbox, namespace, guard, marker, origin)
