@@ -48,7 +48,8 @@ def as_committed(run: Run) -> Iterator[tuple[str, ...]]:
     except CheckError as error:
         if not made:
             raise
-        what = f"{error.failure.what}. It ran without {listed(made, 5)}, which git ignores"
+        gone = f"{listed(made, 5)}, which git ignores and which is now removed"
+        what = f"{error.failure.what}. It ran without {gone}"
         raise CheckError(replace(error.failure, what=what)) from None
 
 

@@ -143,7 +143,8 @@ def _copy_git_data(source: Path, target: Path) -> None:
         change = ("config", "--file", str(target / "config"))
         git.run(*change, "--unset-all", "core.worktree", check=False)
         git.run(*change, "lfs.storage", str(common / "lfs"))
-    (target / "info").mkdir(exist_ok=True)
+    for name in ("hooks", "info"):
+        (target / name).mkdir(exist_ok=True)
     with (target / "info/exclude").open("a") as exclude:
         exclude.write(f"\n{INSTALLED}")
 

@@ -211,14 +211,14 @@ def test_a_change_that_makes_a_quick_check_hang_is_refused(start):
     assert "of 1.5 s" in refusal(run, {"wait": "98"}).what
 
 
-def test_the_check_sees_the_users_ignored_files_and_not_the_models(start, tmp_path):
+def test_the_check_sees_the_users_ignored_files_and_not_the_models(start):
     files = {".gitignore": "build/\n", "build/mine": "keep"}
     run = start(files, verify="test -f build/mine && cat build/made")
     run.workspace.check("echo model > build/made")
     assert "without `build/made`, which git ignores" in refusal(run, {"note": ""}).what
-    assert (tmp_path / "build/made").read_text() == "model\n"
+    assert not (run.workspace.root / "build/made").exists()
 
-    assert change(run, {".gitignore": "build/mine\n"}).verified
+    assert change(run, {".gitignore": "build/mine\n", "build/made": "model\n"}).verified
     assert "build/made" in [each.path for each in run.journal.patches()[-1]]
 
 
