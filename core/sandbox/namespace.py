@@ -11,7 +11,6 @@ import socket
 import struct
 import subprocess
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -20,7 +19,7 @@ from ipaddress import IPv4Address, ip_address
 from pathlib import Path
 
 from prefect_gitea.safety.network import RECORD, Host, Network, RefusedError, Route
-from prefect_gitea.sandbox.proxy import Proxy
+from prefect_gitea.sandbox.proxy import Proxy, in_background
 from prefect_gitea.sandbox.registries import configured_registries, default_registries
 from prefect_gitea.sandbox.toolchains import PYTHON
 from prefect_gitea.settings import Settings
@@ -112,7 +111,7 @@ class Namespace:
             families = " ".join(str(_family(place).value) for place in self._listeners)
             launcher = ["/bin/sh", "-c", _THEN_RUN, "network", str(PYTHON), _HAND_OVER, families]
             proxy, (ours, theirs) = Proxy(route), socket.socketpair()
-            threading.Thread(target=self._listen, args=(ours, proxy), daemon=True).start()
+            in_background(self._listen, ours, proxy)
             with theirs, closing(proxy):
                 env = _with_proxy(env, setup)
                 yield Wiring(env, self._options, launcher, theirs.fileno(), proxy.refusals)

@@ -5,6 +5,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -37,7 +38,7 @@ class Proxy:
 
     def serve(self, listener: socket.socket, forward_to: Host | None) -> None:
         """Take over a listening socket: as an HTTP proxy, or to forward each connection."""
-        _in_background(self._accept, listener, forward_to)
+        in_background(self._accept, listener, forward_to)
 
     def close(self) -> None:
         with self._lock:
@@ -61,7 +62,7 @@ class Proxy:
     def _accept(self, listener: socket.socket, forward_to: Host | None) -> None:
         with suppress(OSError), self._owning(listener):
             while self._room.acquire():
-                _in_background(self._handle, listener.accept()[0], forward_to)
+                in_background(self._handle, listener.accept()[0], forward_to)
 
     def _handle(self, client: socket.socket, forward_to: Host | None) -> None:
         with suppress(OSError, AgentError, h11.ProtocolError), self._owning(client):
@@ -193,7 +194,7 @@ def _connect(host: Host, route: Route) -> socket.socket:
 
 
 def _splice(one: socket.socket, other: socket.socket) -> None:
-    back = _in_background(_copy, other, one)
+    back = in_background(_copy, other, one)
     _copy(one, other)
     back.join()
 
@@ -213,6 +214,8 @@ def _shut(connection: socket.socket) -> None:
         connection.shutdown(socket.SHUT_RDWR)
 
 
-def _in_background(work: Callable[..., None], *arguments: Any) -> threading.Thread:
-    (thread := threading.Thread(target=work, args=arguments, daemon=True)).start()
+def in_background(work: Callable[..., None], *arguments: Any) -> threading.Thread:
+    """Start a thread in the caller's context, by which a refusal finds the run's log."""
+    thread = threading.Thread(target=copy_context().run, args=(work, *arguments), daemon=True)
+    thread.start()
     return thread

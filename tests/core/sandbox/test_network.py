@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack
+from contextvars import ContextVar
 from pathlib import Path
 
 import psutil
@@ -76,6 +77,13 @@ def test_later_commands_reach_only_what_the_trusted_setup_used(shell, site, inte
         assert not refused.ok and "--allow-host other.example allows it" in refused.output
     assert "other.example" not in internet.looked_up
     assert opened.network.refused == ("other.example",) and len(said) == 1
+
+
+def test_a_refusal_is_told_in_the_context_of_the_run(shell, site):
+    (run := ContextVar("run")).set("this")
+    seen = []
+    shell(lambda _: seen.append(run.get(None))).run(f"{CURL} other.example")
+    assert seen == ["this"]
 
 
 def test_without_network_only_setup_has_the_way_out(shell, site):
