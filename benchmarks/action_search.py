@@ -7,9 +7,8 @@ import json
 import sys
 from pathlib import Path
 
+from prefect_gitea.agent.tools.gitea_actions import search, toolbox
 from prefect_gitea.gitea.client import Gitea
-from prefect_gitea.tools.action_search import search
-from prefect_gitea.tools.gitea_actions import toolbox
 
 
 def results(requests: str) -> list[tuple[str, int | None, list[str]]]:

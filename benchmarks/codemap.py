@@ -20,8 +20,8 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from prefect_gitea.codemap.outline import outline
-from prefect_gitea.codemap.ranking import rank_files
+from prefect_gitea.workspace.codemap.outline import outline
+from prefect_gitea.workspace.codemap.ranking import rank_files
 
 GOAL = "Reading a header from a closed socket raises the wrong error in `refund_invoice_total`"
 NEEDLE = "billing/ledger.py"

@@ -19,11 +19,10 @@ from pathlib import Path
 
 from git import Git, Repo
 
-from prefect_gitea.codemap.languages import language_of
-from prefect_gitea.codemap.mentions import is_test
-from prefect_gitea.codemap.outline import short_map
-from prefect_gitea.codemap.ranking import rank_files
-from prefect_gitea.codemap.sources import Sources
+from prefect_gitea.workspace.codemap.languages import Sources, language_of
+from prefect_gitea.workspace.codemap.mentions import is_test
+from prefect_gitea.workspace.codemap.outline import short_map
+from prefect_gitea.workspace.codemap.ranking import rank_files
 
 Ranker = Callable[[Path, Sequence[str], str], list[str]]
 TRAILER = re.compile(r"^[\w-]+-by:.*", re.MULTILINE | re.IGNORECASE)

@@ -7,7 +7,7 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 
-from prefect_gitea.campaigning.table import check_of, cost_of, tally
+from prefect_gitea.campaigns.dashboard import check_of, cost_of, tally
 from prefect_gitea.cli.run import parameters, tokens
 from prefect_gitea.cli.terminal import Terminal, plain
 from prefect_gitea.errors import UsageError

@@ -3,22 +3,30 @@
 import argparse
 import re
 import shutil
+import tempfile
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from prefect_gitea.blocks.credentials import GiteaCredentials
 from prefect_gitea.blocks.llm import LLM
-from prefect_gitea.cli.doctor_repository import try_repository
 from prefect_gitea.cli.session import require_prefect
 from prefect_gitea.cli.terminal import plain
 from prefect_gitea.errors import AgentError, GiteaError, UsageError
 from prefect_gitea.llm.adapter import EndpointModel
+from prefect_gitea.llm.budget import profile_of
 from prefect_gitea.llm.messages import Message, Request
-from prefect_gitea.llm.profile import profile_of
+from prefect_gitea.runs.delivery import project_check, suggested_config
 from prefect_gitea.safety.screen import Screen
-from prefect_gitea.sandbox.bubblewrap import bubblewrap
 from prefect_gitea.settings import Settings
+from prefect_gitea.workspace.clone import Clone, remote_of
+from prefect_gitea.workspace.config import PATH
+from prefect_gitea.workspace.sandbox.bubblewrap import bubblewrap
+from prefect_gitea.workspace.sandbox.shell import Outcome
+from prefect_gitea.workspace.workspace import Workspace
+
+SHOWN_CHARACTERS = 2000
 
 OLDEST_GIT = (2, 32)
 OLDEST_SAFE_GITEA = (1, 27, 1)
@@ -37,6 +45,45 @@ CLOCK = {
         "parameters": {"type": "object", "properties": {"city": {"type": "string"}}},
     },
 }
+
+
+def try_repository(settings: Settings) -> str:
+    """What worked, with the text of an `agent.toml`. Raises an `AgentError` for what did not."""
+    # Nothing comes from the cache, since the question is whether the commands work now.
+    settings = settings.model_copy(update={"network": bool(settings.network), "fresh": True})
+    assert settings.repo
+    remote = remote_of(GiteaCredentials.resolve(settings).get_client(), settings.repo)
+    base, notes = settings.base or remote.default_branch, list[str]()
+    (runs := settings.home / "runs").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=runs, ignore_cleanup_errors=True) as state:
+        clone = Clone(remote, Path(state), settings, threading.Event(), notes.append)
+        clone.make()
+        if not (commit := clone.checkout.tip(base)):
+            raise UsageError(f"{remote.name} has no branch {base}.")
+        clone.check_out(base, commit)
+        with clone.open(commit, untouched=True) as workspace:
+            workspace.set_up()
+            check = settings.verify or project_check(workspace)
+            problem = _problem(workspace, check)
+            config = suggested_config(workspace, check).rstrip()
+    if problem:
+        advice = f"Correct these lines, and commit them as {PATH}:"
+        raise UsageError("\n".join([problem, *notes, advice, "", config]))
+    return "\n".join([f"the check passes on {base}.", *notes, f"As {PATH}:", "", config])
+
+
+def _problem(workspace: Workspace, check: str | None) -> str | None:
+    if workspace.setup_failure:
+        return _failed("the detected set-up", workspace.setup_failure)
+    if not check:
+        return "no test command was found, so a change would not be verified."
+    outcome = workspace.check(check)
+    return None if outcome.ok else _failed("the check", outcome)
+
+
+def _failed(what: str, outcome: Outcome) -> str:
+    output = outcome.output[-SHOWN_CHARACTERS:].strip()
+    return f"{what} ended with status {outcome.exit_code}: {outcome.command}\n{output}"
 
 
 @dataclass(frozen=True)

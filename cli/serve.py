@@ -14,8 +14,8 @@ from prefect_gitea.deployments.local.programs import Restartable, free_port
 from prefect_gitea.deployments.service import listen, serving
 from prefect_gitea.deployments.webhook import webhook_secret
 from prefect_gitea.errors import UsageError
-from prefect_gitea.sandbox.reaper import MARKER, reaper
 from prefect_gitea.settings import Settings
+from prefect_gitea.workspace.sandbox.reaper import MARKER, reaper
 
 WATCH_SECONDS = 2
 

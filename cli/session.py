@@ -45,7 +45,7 @@ def ask_about_sandbox(settings: Settings, terminal: Frontend, command: str) -> S
     may_ask = terminal.interactive and settings.sandbox in (None, "auto")
     if not (may_ask and command in WATCHED_COMMANDS):
         return settings
-    from prefect_gitea.sandbox.bubblewrap import probe
+    from prefect_gitea.workspace.sandbox.bubblewrap import probe
 
     if fix := probe():
         terminal.say(f"The sandbox cannot start. {fix}")

@@ -13,8 +13,8 @@ from rich.text import Text
 
 from prefect_gitea.errors import StoppedError
 from prefect_gitea.frontend import Frontend, NodeState
-from prefect_gitea.plan.graph import PatchNode, Plan, describe
 from prefect_gitea.result import Result
+from prefect_gitea.runs.plan.graph import PatchNode, Plan, describe
 from prefect_gitea.settings import Settings
 
 MARKS = {

@@ -2,20 +2,18 @@
 
 from difflib import get_close_matches
 
-from prefect_gitea.chat.workbench import Workbench
+from prefect_gitea.agent.tools.coding import Delegation, Web, Writer
+from prefect_gitea.agent.tools.extensions import Extensions
+from prefect_gitea.agent.tools.gitea_actions import LazyTools
+from prefect_gitea.agent.tools.reading import Reader
+from prefect_gitea.agent.tools.toolbox import Toolbox, marks_of
+from prefect_gitea.agent.workbench import Workbench
 from prefect_gitea.cli.action import catalogue_for
 from prefect_gitea.errors import UsageError
 from prefect_gitea.gitea.catalogue import catalogue
 from prefect_gitea.settings import Settings
-from prefect_gitea.tools.built_in import marks_of
-from prefect_gitea.tools.coding import Web, Writer
-from prefect_gitea.tools.delegation import Delegation
-from prefect_gitea.tools.extensions import Extensions
-from prefect_gitea.tools.handlers import Toolbox
-from prefect_gitea.tools.reading import Reader
-from prefect_gitea.tools.shelf import Shelf
 
-_OWNERS = (Reader, Web, Writer, Workbench, Delegation, Shelf)
+_OWNERS = (Reader, Web, Writer, Workbench, Delegation, LazyTools)
 BUILT_IN = tuple(name for owner in _OWNERS for name in marks_of(owner))
 OVER_MCP = ("solve", "review", "read_action", "call_action")
 

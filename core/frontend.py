@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
-from prefect_gitea.plan.graph import Plan
 from prefect_gitea.result import RepoResult, Result
+from prefect_gitea.runs.plan.graph import Plan
 from prefect_gitea.scope import scoped
 
 NodeState = Literal["running", "retrying", "completed", "cached", "failed", "skipped"]

@@ -28,15 +28,16 @@ from pydantic import (
 from prefect_gitea.errors import UsageError, explain
 from prefect_gitea.option_types import (
     Choice,
+    Globs,
     Hosts,
     McpServer,
     Names,
+    OperatorRules,
     Patterns,
     Recurring,
     read_pairs,
     read_tables,
 )
-from prefect_gitea.repository_rules import Globs, OperatorRules
 from prefect_gitea.scope import scoped
 
 

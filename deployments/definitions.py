@@ -1,26 +1,37 @@
 """The deployments. They stand on a work pool and take its name, as in `solve/POOL`."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, cast
 from uuid import UUID
 
 import httpx
 from prefect import Flow, get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.actions import DeploymentUpdate, WorkPoolCreate, WorkPoolUpdate
+from prefect.client.schemas.actions import (
+    DeploymentScheduleCreate,
+    DeploymentUpdate,
+    WorkPoolCreate,
+    WorkPoolUpdate,
+)
 from prefect.client.schemas.responses import DeploymentResponse
+from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
 from prefect.types.entrypoint import EntrypointType
+from prefect.variables import Variable
 from prefect.workers.process import ProcessWorker
+from pydantic import ValidationError
 
-from prefect_gitea.deployments import schedules
-from prefect_gitea.errors import UsageError
+from prefect_gitea.campaigns.request import Campaign
+from prefect_gitea.errors import UsageError, explain
 from prefect_gitea.flows.served.campaign import campaign
 from prefect_gitea.flows.served.fix_build import fix_build
 from prefect_gitea.flows.served.follow_up import follow_up
 from prefect_gitea.flows.served.review import review
 from prefect_gitea.flows.served.solve import solve
+from prefect_gitea.option_types import Recurring
 from prefect_gitea.settings import Route, Settings, routed
+from prefect_gitea.tasks.journal import TAG
 from prefect_gitea.tasks.served import HANDED
 
 FLOWS: tuple[Flow[..., Any], ...] = (solve, review, follow_up, fix_build, campaign)
@@ -28,19 +39,66 @@ OWN_POOL = "gitea-agent"
 """The pool of `serve` without `--pool`."""
 
 
+def configured_schedules(jobs: Sequence[Recurring]) -> dict[str, list[DeploymentScheduleCreate]]:
+    """The config file's schedules in Prefect's form, by the names of their flows."""
+    if len({job.name for job in jobs}) < len(jobs):
+        raise UsageError("Two schedules have the same name.")
+    schedules: dict[str, list[DeploymentScheduleCreate]] = {"solve": [], "campaign": []}
+    for job in jobs:
+        asked = job.model_dump(
+            mode="json", exclude={"name", "cron", "timezone"}, exclude_defaults=True
+        )
+        try:
+            cron = CronSchedule(cron=job.cron, timezone=job.timezone)
+            if not job.repo:
+                Campaign(**asked)
+        except ValidationError as error:
+            raise UsageError(f"The schedule {job.name} is wrong: {explain(error)}") from None
+        except UsageError as error:
+            raise UsageError(f"The schedule {job.name} is wrong: {error}") from None
+        parameters = {"base": None, "verify": None, **asked, "schedule": job.name}
+        schedules["solve" if job.repo else "campaign"].append(
+            DeploymentScheduleCreate(schedule=cron, parameters=parameters, slug=job.name)
+        )
+    return schedules
+
+
+def apply_schedules(
+    client: SyncPrefectClient, deployment: UUID, wanted: Sequence[DeploymentScheduleCreate]
+) -> None:
+    """Add, update and delete the config file's schedules. One that was switched off stays off.
+
+    A variable lists those that the file had, since all others are the user's.
+    """
+    variable, names = f"{TAG}-schedules-{deployment}", [each.slug for each in wanted]
+    stored: Any = Variable.get(variable, default={"names": []}, _sync=True)  # type: ignore[call-overload]
+    existing = {each.slug: each.id for each in client.read_deployment_schedules(deployment)}
+    for name in existing.keys() & set(stored["names"]) - set(names):
+        client.delete_deployment_schedule(deployment, existing[name])
+    if stored["names"] != names:
+        Variable.set(variable, {"version": 1, "names": names}, overwrite=True, _sync=True)  # type: ignore[call-arg]
+    for each in wanted:
+        if found := existing.get(each.slug):
+            client.update_deployment_schedule(
+                deployment, found, schedule=each.schedule, parameters=each.parameters
+            )
+        else:
+            client.create_deployment_schedules(deployment, [each])
+
+
 def deploy(settings: Settings, pool: str, command: str | None = None) -> dict[str, UUID]:
     """Create or update the pool and its deployments. Returns their ids, by the flows' names.
 
     An update touches only what follows from the code and the options. All else is the user's.
     """
-    wanted = schedules.configured(settings.schedule)
+    wanted = configured_schedules(settings.schedule)
     given = settings.model_dump(mode="json", include=routed(Route.DEPLOYMENT), exclude_unset=True)
     variables = {"command": command} if command else {"env": {HANDED: json.dumps(given)}}
     with get_client(sync_client=True) as client:
         _make_pool(client, pool, settings)
         for flow in FLOWS:
             deployment = _put(client, flow, pool, variables)
-            schedules.apply(client, deployment, wanted.get(flow.name, []))
+            apply_schedules(client, deployment, wanted.get(flow.name, []))
         return deployed(client, pool)
 
 

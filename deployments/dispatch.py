@@ -24,12 +24,11 @@ from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.lifecycle import Phase
 from prefect_gitea.markdown import line
 from prefect_gitea.settings import Settings
-from prefect_gitea.tasks import transitions
-from prefect_gitea.tasks.approval import READING, is_reading, plan_precedes
+from prefect_gitea.tasks import liveness
 from prefect_gitea.tasks.journal import TAG
 from prefect_gitea.tasks.outage import is_deleted, patiently
 from prefect_gitea.tasks.progress import REQUEST
-from prefect_gitea.tasks.question import read_until
+from prefect_gitea.tasks.waiting import READING, is_reading, plan_precedes, read_until
 from prefect_gitea.triggers.effects import (
     Acknowledge,
     ControlRun,
@@ -202,7 +201,7 @@ class Dispatcher:
             elif control.order == "approve":
                 self.client.resume_flow_run(comment.run)
             else:
-                transitions.retry(self.client, comment.run)
+                liveness.retry(self.client, comment.run)
                 self._show(thread, comment, queued(self.bot))
         said = (each for each in thread.comments if each.id == control.comment)
         # A run may have read it first, or have written it.
@@ -235,7 +234,7 @@ class Dispatcher:
     def _stop(
         self, thread: Thread, comment: StatusComment, run: FlowRun | None, why: str | None = None
     ) -> None:
-        phase = run and transitions.cancel(self.client, run.id, why or "A comment stopped it.")
+        phase = run and liveness.cancel(self.client, run.id, why or "A comment stopped it.")
         if phase is not Phase.COMPLETED:
             self._show(thread, comment, stopped(self.bot, why))
 

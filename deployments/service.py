@@ -22,8 +22,7 @@ from prefect_gitea.blocks.credentials import GiteaCredentials
 from prefect_gitea.blocks.llm import LLM
 from prefect_gitea.deployments.definitions import OWN_POOL, deploy, deployed
 from prefect_gitea.deployments.dispatch import Dispatcher
-from prefect_gitea.deployments.inbox import Inbox
-from prefect_gitea.deployments.receiver import receiver
+from prefect_gitea.deployments.receiver import Inbox, receiver
 from prefect_gitea.deployments.supervisor import Supervisor
 from prefect_gitea.deployments.wakeups import on_state_changes
 from prefect_gitea.deployments.webhook import webhook_secret
@@ -32,14 +31,14 @@ from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, UsageError
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.safety.screen import Screen
-from prefect_gitea.sandbox.bubblewrap import probe
-from prefect_gitea.sandbox.reaper import MARKER, reaper
 from prefect_gitea.settings import Settings
 from prefect_gitea.tasks.journal import TAG
 from prefect_gitea.tasks.outage import client_retries
 from prefect_gitea.triggers.events import Event
 from prefect_gitea.triggers.install import bot_name
 from prefect_gitea.triggers.sweep import Sweep
+from prefect_gitea.workspace.sandbox.bubblewrap import probe
+from prefect_gitea.workspace.sandbox.reaper import MARKER, reaper
 
 WATCH_SECONDS = 3
 SUPERVISE_SECONDS = 30

@@ -17,9 +17,15 @@ from prefect_gitea.gitea.status import Status
 from prefect_gitea.lifecycle import Event, Phase
 from prefect_gitea.tasks.events import emit
 from prefect_gitea.tasks.journal import TAG
-from prefect_gitea.tasks.liveness import Liveness
+from prefect_gitea.tasks.liveness import (
+    AWAITING_RESUME,
+    GAVE_UP,
+    Liveness,
+    end_task_runs,
+    propose,
+    settle,
+)
 from prefect_gitea.tasks.storage import RunStorage
-from prefect_gitea.tasks.transitions import AWAITING_RESUME, GAVE_UP, end_task_runs, propose, settle
 from prefect_gitea.triggers.events import ThreadRef
 from prefect_gitea.triggers.status import failed, find_status, stopped
 

@@ -5,23 +5,27 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from prefect_gitea.campaigning.dashboard import Dashboard
-from prefect_gitea.campaigning.order import read_order
-from prefect_gitea.campaigning.picking import Picked, pick
-from prefect_gitea.campaigning.request import Campaign
-from prefect_gitea.campaigning.rollout import Rollout
-from prefect_gitea.campaigning.table import conclude
+from prefect_gitea.agent.services import Services
+from prefect_gitea.campaigns.dashboard import Dashboard, conclude
+from prefect_gitea.campaigns.picking import Picked, pick
+from prefect_gitea.campaigns.request import Campaign
+from prefect_gitea.campaigns.rollout import Rollout
+from prefect_gitea.campaigns.turns import read_order
 from prefect_gitea.errors import DeniedError
 from prefect_gitea.flows.part import solve_part
 from prefect_gitea.markdown import line
-from prefect_gitea.plan.graph import Plan
 from prefect_gitea.result import Result
-from prefect_gitea.run.job import given_plan
-from prefect_gitea.services import Services
+from prefect_gitea.runs.job import given_plan
+from prefect_gitea.runs.plan.graph import Plan
 from prefect_gitea.settings import Options
-from prefect_gitea.tasks.board import Board
-from prefect_gitea.tasks.crew import Threads, apply_condition, collect_queued
-from prefect_gitea.tasks.rollout import own_rollout, recover_lost
+from prefect_gitea.tasks.campaign import (
+    Publisher,
+    Threads,
+    apply_condition,
+    collect_queued,
+    own_rollout,
+    recover_lost,
+)
 from prefect_gitea.tasks.services import open_services
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.steps import Steps
@@ -83,7 +87,7 @@ def campaign(
             at_once=at_once,
             name=services.settings.session,
         )
-        with open_campaign(services, asked) as (rollout, board), Threads(rollout) as crew:
+        with open_campaign(services, asked) as (rollout, publisher), Threads(rollout) as crew:
             steps = Steps(services)
             steps.run("look at the pull requests", rollout.begin)
             if rollout.untested():
@@ -93,17 +97,17 @@ def campaign(
                 for repository, part in rollout.take_turns():
                     given = (repository.name, asked.text, base, verify, part, options)
                     crew.start(repository, partial(solve_part, *given, credentials, llm))
-                board.changed()
+                publisher.changed()
                 if not crew.busy:
                     break
                 while not crew.collect(seconds=0.5):
-                    board.publish()
+                    publisher.publish()
             rollout.end()
         return conclude(rollout)
 
 
 @contextmanager
-def open_campaign(services: Services, asked: Campaign) -> Iterator[tuple[Rollout, Board]]:
+def open_campaign(services: Services, asked: Campaign) -> Iterator[tuple[Rollout, Publisher]]:
     """Pick the repositories and take the campaign up. A wrong call ends before anything changes."""
     services.frontend.step("Picking the repositories")
     picked = pick(services.gitea, asked)
@@ -117,12 +121,12 @@ def open_campaign(services: Services, asked: Campaign) -> Iterator[tuple[Rollout
     with own_rollout(services, asked, order) as rollout:
         recover_lost(rollout)
         collect_queued(rollout)
-        board = Board(rollout, None if asked.dry_run else dashboard)
+        publisher = Publisher(rollout, None if asked.dry_run else dashboard)
         try:
-            yield rollout, board
+            yield rollout, publisher
         finally:
-            board.changed()
-            board.publish(now=True)
+            publisher.changed()
+            publisher.publish(now=True)
 
 
 def _ask_permission(services: Services, asked: Campaign, picked: Picked) -> None:

@@ -2,16 +2,16 @@
 
 from functools import partial
 
-from prefect_gitea.campaigning.part import Part, reporting
-from prefect_gitea.flows.solve import approve_run_and_verify, carry_out, work
+from prefect_gitea.agent.services import Services
+from prefect_gitea.campaigns.part import Part, reporting
+from prefect_gitea.flows.solve import approve_run_and_verify, run_job, work
 from prefect_gitea.result import Result
-from prefect_gitea.run.context import Run
-from prefect_gitea.run.delivery import finish
-from prefect_gitea.run.job import Job
-from prefect_gitea.run.plans import make_plan
-from prefect_gitea.services import Services
+from prefect_gitea.runs.context import Run
+from prefect_gitea.runs.delivery import finish
+from prefect_gitea.runs.job import Job
+from prefect_gitea.runs.plans import make_plan
 from prefect_gitea.settings import Options
-from prefect_gitea.tasks.rollout import post_outcome
+from prefect_gitea.tasks.campaign import post_outcome
 from prefect_gitea.tasks.services import open_services
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.steps import Steps
@@ -42,9 +42,9 @@ def take_part(services: Services, job: Job, part: Part) -> Result:
             if part.pull_request and not run.opened.conflicts:
                 return finish(services, run.journal, "The pull request has no conflict.")
             if not part.is_trial:
-                return work(steps, run, reporter.hand_in)
+                return work(steps, run, reporter.on_verified)
             steps.run("plan", make_plan, run)
             ending = approve_run_and_verify(steps, run)
             return steps.run("deliver", reporter.judge_trial, run, ending, steps.publish)
 
-        return carry_out(services, part.within(job), work_on_part)
+        return run_job(services, part.within(job), work_on_part)

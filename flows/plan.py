@@ -5,20 +5,20 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from prefect_gitea.digest import digest
-from prefect_gitea.plan.graph import Plan
-from prefect_gitea.planning.reply import Blocked, Question
 from prefect_gitea.result import Result
-from prefect_gitea.run.checks import given_check
-from prefect_gitea.run.delivery import finish, give_up
-from prefect_gitea.run.identity import identify
-from prefect_gitea.run.job import Job, given_plan
-from prefect_gitea.run.opening import open_run
-from prefect_gitea.run.plans import make_plan
+from prefect_gitea.runs.delivery import finish, give_up
+from prefect_gitea.runs.identity import identify
+from prefect_gitea.runs.job import Job, given_plan
+from prefect_gitea.runs.opening import open_run
+from prefect_gitea.runs.plan.graph import Plan
+from prefect_gitea.runs.planning.reply import Blocked, Question
+from prefect_gitea.runs.plans import make_plan
 from prefect_gitea.settings import Options
 from prefect_gitea.tasks.journal import name_flow_run, own_journal
 from prefect_gitea.tasks.services import open_services
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.steps import Steps
+from prefect_gitea.verify.judge import given_check
 
 
 @agent_flow("plan")

@@ -5,34 +5,32 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from prefect_gitea.chat.briefing import briefing, errors_in
-from prefect_gitea.chat.conversation import Conversation
-from prefect_gitea.chat.durable import Chat
-from prefect_gitea.chat.entries import Called
-from prefect_gitea.chat.history import History, open_history
-from prefect_gitea.chat.workbench import Workbench
+from prefect_gitea.agent.chat import Chat
+from prefect_gitea.agent.conversation import Conversation, briefing, errors_in
+from prefect_gitea.agent.entries import ToolCalled
+from prefect_gitea.agent.history import History, open_history
+from prefect_gitea.agent.services import Services
+from prefect_gitea.agent.tools.coding import Delegation
+from prefect_gitea.agent.tools.toolbox import Toolbox, tools_of
+from prefect_gitea.agent.workbench import Workbench
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, StoppedError, UsageError
 from prefect_gitea.flows.solve import solve
 from prefect_gitea.llm.messages import Reply, Usage
 from prefect_gitea.markdown import line
-from prefect_gitea.plan.brief import Failure
 from prefect_gitea.result import Result, RunError
-from prefect_gitea.run.delivery import finish
-from prefect_gitea.run.entries import Opened, Replied
-from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Journal
+from prefect_gitea.runs.delivery import finish
+from prefect_gitea.runs.entries import ModelReplied, RunOpened
+from prefect_gitea.runs.job import Job
+from prefect_gitea.runs.journal import Journal
+from prefect_gitea.runs.plan.brief import Failure
 from prefect_gitea.safety.policy import SHELL, Tier
-from prefect_gitea.services import Services
 from prefect_gitea.settings import Options
 from prefect_gitea.tasks.journal import name_flow_run, own_journal
 from prefect_gitea.tasks.lease import AlreadyRunningError
 from prefect_gitea.tasks.services import open_services
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.steps import Steps
-from prefect_gitea.tools.built_in import tools_of
-from prefect_gitea.tools.delegation import Delegation
-from prefect_gitea.tools.handlers import Toolbox
 from prefect_gitea.workspace.patch import Limits
 from prefect_gitea.workspace.trackers import FolderTracker
 
@@ -54,7 +52,7 @@ def prompt(
             raise UsageError("There is nothing to ask. Give a text.")
         screen.check(text, "the prompt")
         title, folder = screen.scrub(text), str((directory or Path()).resolve())
-        name_flow_run(services, Job(), Opened(goal=text, title=title, repo=repo, folder=folder))
+        name_flow_run(services, Job(), RunOpened(goal=text, title=title, repo=repo, folder=folder))
         model = services.model()
         with (
             open_history(settings.home, settings.session, screen.conceal, settings.fresh) as past,
@@ -83,7 +81,7 @@ def prompt(
             tracker = FolderTracker(lambda: bench.root, Path(state), limits)
             chat = Chat(services, journal, "prompt", tracker)
             chat.tell("request", system, *past.earlier, text)
-            transcript = conversation.hold(chat, past, journal.all(Called))
+            transcript = conversation.hold(chat, past, journal.all(ToolCalled))
             errors = errors_in(transcript, settings.strict) or _verify(services, bench)
             return finish(services, journal, transcript.text, errors)
 
@@ -100,11 +98,11 @@ def _journal(
             journal = stack.enter_context(own_journal(services, identity))
         except AlreadyRunningError:  # Unlike two runs, two conversations may ask the same at once.
             journal = stack.enter_context(own_journal(services, services.flow_run_id))
-        if journal.last(Opened):
+        if journal.last(RunOpened):
             services.say(f"Resuming the unfinished conversation {journal.id}.")
             services.meter.add(journal.usage())
         else:
-            journal.append(Opened(goal=text, title=line(text), repo=repo, folder=str(folder)))
+            journal.append(RunOpened(goal=text, title=line(text), repo=repo, folder=str(folder)))
         yield journal
 
 
@@ -149,7 +147,9 @@ def _planner(
             result = error.result
         counts = result.model_dump(include=set(Usage.model_fields))
         meter.add(usage := Usage(calls=result.model_calls, **counts))
-        journal.append(Replied(label=f"run_plan/{result.flow_run_id}", reply=Reply(usage=usage)))
+        journal.append(
+            ModelReplied(label=f"run_plan/{result.flow_run_id}", reply=Reply(usage=usage))
+        )
         if result.errors:
             raise (StoppedError if services.stop.is_set() else AgentError)("\n".join(result.errors))
         told = {"text", "nodes", "verified", "diff_stat", "pull_request_url"}

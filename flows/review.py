@@ -6,14 +6,15 @@ from functools import partial
 
 from filelock import FileLock
 
+from prefect_gitea.agent.services import Services
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, UsageError
 from prefect_gitea.gitea.thread import Thread
-from prefect_gitea.llm.profile import is_small
-from prefect_gitea.patience import outlast
+from prefect_gitea.llm.budget import is_small
 from prefect_gitea.result import Result
-from prefect_gitea.reviewing.diff import MOST_PARTS, in_parts, left_out
-from prefect_gitea.reviewing.earlier import (
+from prefect_gitea.retry import outlast
+from prefect_gitea.reviews.diff import MOST_PARTS, in_parts, left_out
+from prefect_gitea.reviews.earlier import (
     EarlierReviews,
     Review,
     abandoned,
@@ -21,17 +22,15 @@ from prefect_gitea.reviewing.earlier import (
     post_once,
     read_earlier,
 )
-from prefect_gitea.reviewing.proofs import Judged, is_mended, judge
-from prefect_gitea.reviewing.pull import Pull, read_pull
-from prefect_gitea.reviewing.reviewer import Reviewer
-from prefect_gitea.reviewing.subject import ReviewRequest, read_subject
-from prefect_gitea.reviewing.text import Conclusions, compose, worth_posting
-from prefect_gitea.reviewing.trees import open_trees
-from prefect_gitea.run.entries import Finished, Opened
-from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Journal
+from prefect_gitea.reviews.pull import Pull, read_pull
+from prefect_gitea.reviews.reviewer import Reviewer
+from prefect_gitea.reviews.subject import ReviewRequest, read_subject
+from prefect_gitea.reviews.text import Conclusions, compose, worth_posting
+from prefect_gitea.reviews.trees import Judged, is_mended, judge, open_trees
+from prefect_gitea.runs.entries import RunFinished, RunOpened
+from prefect_gitea.runs.job import Job
+from prefect_gitea.runs.journal import Journal
 from prefect_gitea.safety.policy import Tier
-from prefect_gitea.services import Services
 from prefect_gitea.settings import Options
 from prefect_gitea.tasks.journal import name_flow_run, own_journal
 from prefect_gitea.tasks.review import read_parts, run_proofs
@@ -68,13 +67,13 @@ def review(
 
 def review_pull_request(services: Services, repo: str, pr: int, request: ReviewRequest) -> Result:
     with own_journal(services, digest("review", services.gitea.url, repo.lower(), pr)) as journal:
-        opened = Opened(goal=f"Review #{pr}", title="review", repo=repo)
+        opened = RunOpened(goal=f"Review #{pr}", title="review", repo=repo)
         name_flow_run(services, Job(pull_request=pr), opened)
         services.meter.add(journal.usage())
-        if not journal.last(Opened):
+        if not journal.last(RunOpened):
             journal.append(opened)
         services.draft.text = _review_latest_commit(services, journal, repo, pr, request)
-        journal.append(Finished(result=services.result()))
+        journal.append(RunFinished(result=services.result()))
         return services.conclude()
 
 

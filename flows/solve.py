@@ -4,19 +4,18 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from prefect_gitea.checks.verdict import Verdict
-from prefect_gitea.plan.brief import CheckError, Failure
-from prefect_gitea.plan.graph import Plan
-from prefect_gitea.planning.reply import Answer, Blocked, Question
+from prefect_gitea.agent.services import Services
 from prefect_gitea.result import Result
-from prefect_gitea.run.checks import verify as verify_tree
-from prefect_gitea.run.context import Run
-from prefect_gitea.run.delivery import answer, deliver, give_up, repeat_result
-from prefect_gitea.run.entries import Finished, Opened
-from prefect_gitea.run.identity import identify
-from prefect_gitea.run.job import Job, given_plan
-from prefect_gitea.run.opening import open_run
-from prefect_gitea.run.plans import (
+from prefect_gitea.runs.context import Run
+from prefect_gitea.runs.delivery import answer, deliver, give_up, repeat_result
+from prefect_gitea.runs.entries import RunFinished, RunOpened
+from prefect_gitea.runs.identity import identify
+from prefect_gitea.runs.job import Job, given_plan
+from prefect_gitea.runs.opening import open_run
+from prefect_gitea.runs.plan.brief import CheckError, Failure
+from prefect_gitea.runs.plan.graph import Plan
+from prefect_gitea.runs.planning.reply import Answer, Blocked, Question
+from prefect_gitea.runs.plans import (
     ask_permission,
     has_news,
     make_plan,
@@ -25,15 +24,15 @@ from prefect_gitea.run.plans import (
     plan_otherwise,
     plan_what_is_left,
 )
-from prefect_gitea.services import Services
 from prefect_gitea.settings import Options
-from prefect_gitea.tasks.approval import await_approval
 from prefect_gitea.tasks.graph import INTERRUPTED, run_nodes
 from prefect_gitea.tasks.journal import name_flow_run, own_journal
-from prefect_gitea.tasks.question import ask_back
 from prefect_gitea.tasks.services import open_services
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.steps import Steps
+from prefect_gitea.tasks.waiting import ask_question, await_approval
+from prefect_gitea.verify.judge import verify as verify_tree
+from prefect_gitea.verify.verdict import Verdict
 
 
 @agent_flow("solve")
@@ -66,13 +65,13 @@ def solve(
     with open_services(options, credentials, llm) as services:
         approval = services.settings.approval
         job = Job(goal, repo, directory, base, issue, given_plan(plan), verify, approval=approval)
-        return carry_out(services, job)
+        return run_job(services, job)
 
 
 def work(
     steps: Steps,
     run: Run,
-    hand_in: Callable[[Run, Verdict, Callable[[str], None]], Result] = deliver,
+    on_verified: Callable[[Run, Verdict, Callable[[str], None]], Result] = deliver,
 ) -> Result:
     """Plan, run and verify, and plan again after a failure, until there is something to hand in."""
     words = steps.run("plan", make_plan, run)
@@ -84,7 +83,7 @@ def work(
             allowed = run.may_replan or has_news(run)
             planned = allowed and steps.run("re-plan", plan_what_is_left, run, outcome)
             if isinstance(planned, Question):
-                return ask_back(steps, run, planned)
+                return ask_question(steps, run, planned)
             if planned is not True:
                 return give_up(run, outcome, planned or None)
         elif (
@@ -94,23 +93,23 @@ def work(
         ):
             continue
         elif not has_news(run):
-            return steps.run("deliver", hand_in, run, outcome, steps.publish)
+            return steps.run("deliver", on_verified, run, outcome, steps.publish)
     match words:
         case Answer():
             return steps.run("answer", answer, run, words)
         case Question():
-            return ask_back(steps, run, words)
+            return ask_question(steps, run, words)
         case Blocked():
             return give_up(run, None, words)
 
 
-def carry_out(services: Services, job: Job, work: Callable[[Steps, Run], Result] = work) -> Result:
+def run_job(services: Services, job: Job, work: Callable[[Steps, Run], Result] = work) -> Result:
     """Open the job's run, or resume it, and do the work in it."""
     steps, (identity, asked) = Steps(services), identify(services, job)
     with own_journal(services, identity) as journal, ExitStack() as stack:
-        if finished := journal.last(Finished):
+        if finished := journal.last(RunFinished):
             return repeat_result(services, journal, finished)
-        name_flow_run(services, job, journal.last(Opened) or asked)
+        name_flow_run(services, job, journal.last(RunOpened) or asked)
         opening = open_run(services, job, asked, journal)
         run = steps.run("open workspace", stack.enter_context, opening)
         with steps.showing(run):

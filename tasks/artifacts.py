@@ -9,8 +9,8 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.filters import ArtifactFilter
 
+from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import AgentError
-from prefect_gitea.services import Services
 from prefect_gitea.tasks.outage import patiently
 
 DESCRIPTIONS = {

@@ -17,11 +17,11 @@ from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
 from prefect.context import FlowRunContext
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 
+from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import AgentError, WaitError
-from prefect_gitea.patience import outlast
-from prefect_gitea.services import Services
+from prefect_gitea.retry import outlast
 from prefect_gitea.tasks.events import emit_here
-from prefect_gitea.tasks.lease import can_come_back
+from prefect_gitea.tasks.lease import can_reschedule
 
 PREFIX = "gitea-agent-tokens-"
 MOST_SLOTS = 2_100_000_000
@@ -35,7 +35,7 @@ class DailyBudget:
 
     def __init__(self, services: Services) -> None:
         run = (context := FlowRunContext.get()) and context.flow_run
-        self._is_deployed = bool(run and can_come_back(run))
+        self._is_deployed = bool(run and can_reschedule(run))
         self._services = services
         self._uncounted: Counter[str] = Counter()
         self._lock = threading.Lock()
@@ -49,7 +49,7 @@ class DailyBudget:
             if not pause:
                 services.say(f"{wait} The run waits until then.")
             services.stop.wait(pause := min(2 * pause or 0.5, LONGEST_PAUSE))
-            services.heed_stop()
+            services.raise_if_stopped()
 
     def spend(self, tokens: int) -> None:
         """Count a call's tokens. If the server is away, they are counted with the next call's."""

@@ -7,8 +7,8 @@ from prefect.events import emit_event
 from prefect.runtime import flow_run
 from prefect.utilities.urls import url_for
 
+from prefect_gitea.agent.services import Services
 from prefect_gitea.markdown import code
-from prefect_gitea.services import Services
 
 Kind = Literal["pull-request.opened", "question.asked", "run.failed", "budget.reached"]
 _WORDS: dict[Kind, str] = {

@@ -11,9 +11,9 @@ from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.exceptions import ObjectNotFound
 
+from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import PrefectAwayError
-from prefect_gitea.run.expiry import expire_files
-from prefect_gitea.services import Services
+from prefect_gitea.runs.expiry import expire_files
 from prefect_gitea.tasks.journal import TAG
 from prefect_gitea.tasks.lease import claims_on
 from prefect_gitea.tasks.liveness import LockFiles

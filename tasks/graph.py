@@ -8,12 +8,12 @@ from prefect.futures import PrefectTaskRunFuture
 from prefect.states import Cancelled, Completed
 
 from prefect_gitea.errors import AgentError, ModelError
-from prefect_gitea.plan.brief import Failure
-from prefect_gitea.plan.graph import GiteaNode
-from prefect_gitea.plan.schedule import Schedule
-from prefect_gitea.run.context import Run
-from prefect_gitea.run.node_run import NodeRun, failure_of
-from prefect_gitea.run.plans import has_news
+from prefect_gitea.runs.context import Run
+from prefect_gitea.runs.node_run import NodeRun, failure_of
+from prefect_gitea.runs.plan.brief import Failure
+from prefect_gitea.runs.plan.graph import GiteaNode
+from prefect_gitea.runs.plan.schedule import Schedule
+from prefect_gitea.runs.plans import has_news
 from prefect_gitea.tasks.steps import Steps, edges, task_named
 
 STOP_SECONDS = 3
@@ -76,7 +76,7 @@ def run_nodes(steps: Steps, run: Run) -> Failure | None:
         raise
     finally:
         run.list_nodes()
-    services.heed_stop()
+    services.raise_if_stopped()
     if errors:
         raise errors[0]
     awaited = {parent for parents in schedule.parents.values() for parent in parents}

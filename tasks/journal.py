@@ -18,12 +18,12 @@ from prefect.context import FlowRunContext
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.runtime import flow_run
 
+from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import AgentError, StoppedError
 from prefect_gitea.markdown import line
-from prefect_gitea.run.entries import Finished, Opened
-from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Journal
-from prefect_gitea.services import Services
+from prefect_gitea.runs.entries import RunFinished, RunOpened
+from prefect_gitea.runs.job import Job
+from prefect_gitea.runs.journal import Journal
 from prefect_gitea.tasks.lease import Lease
 from prefect_gitea.tasks.outage import patiently
 from prefect_gitea.tasks.storage import RunStorage
@@ -48,13 +48,13 @@ def own_journal(services: Services, identity: str) -> Iterator[Journal]:
         try:
             yield journal
         finally:
-            if journal.last(Finished) or not journal.last(Opened):
+            if journal.last(RunFinished) or not journal.last(RunOpened):
                 with suppress(httpx.HTTPError, ObjectNotFound, AgentError):
                     if _registered(client, name) == storage.flow_run_id:
                         patiently(lambda: client.delete_variable_by_name(name))
 
 
-def name_flow_run(services: Services, job: Job, opened: Opened) -> None:
+def name_flow_run(services: Services, job: Job, opened: RunOpened) -> None:
     """Give the flow run a name for people, and the tag by which `runs` finds it."""
     number = opened.issue or job.pull_request
     where = f"{opened.repo or Path(opened.folder or '').name}{f'#{number}' if number else ''}"
@@ -93,7 +93,7 @@ def _worth_continuing(storage: RunStorage, services: Services) -> bool:
     if services.settings.fresh:
         return False
     journal, frontend = _load(storage, services), services.frontend
-    if journal.last(Finished) or not (opened := journal.last(Opened)):
+    if journal.last(RunFinished) or not (opened := journal.last(RunOpened)):
         return False
     return not frontend.interactive or frontend.confirm(f'Resume the unfinished "{opened.title}"?')
 

@@ -22,16 +22,25 @@ from prefect.exceptions import Abort, ObjectNotFound
 from prefect.states import Cancelled
 from pydantic import BaseModel, Field
 
+from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import AgentError, PrefectAwayError, StoppedError, UsageError
 from prefect_gitea.lifecycle import FINAL, Phase, Status
-from prefect_gitea.patience import Patience
-from prefect_gitea.run.journal import Journal
+from prefect_gitea.retry import Patience
+from prefect_gitea.runs.journal import Journal
 from prefect_gitea.scope import scoped
-from prefect_gitea.services import Services
-from prefect_gitea.tasks.liveness import Holder, Liveness, Lock, LockFiles, record_death
+from prefect_gitea.tasks.liveness import (
+    DELETED,
+    Holder,
+    Liveness,
+    Lock,
+    LockFiles,
+    propose,
+    read_status,
+    record_death,
+    settle,
+)
 from prefect_gitea.tasks.outage import client_retries, patiently
 from prefect_gitea.tasks.storage import RunStorage
-from prefect_gitea.tasks.transitions import DELETED, propose, read_status, settle
 
 LOOK_SECONDS = 2
 RENEW_SECONDS = 10
@@ -113,7 +122,7 @@ class Lease:
     def fence(self, trusted: float = 0) -> None:
         """Raise if the run is cancelled, or no longer ours. A look as old as `trusted` will do."""
         self.require_owner(trusted)
-        self._services.heed_stop()
+        self._services.raise_if_stopped()
 
     def require_owner(self, trusted: float = TRUSTED_SECONDS) -> None:
         """As `fence`, but a run that is being cancelled may still record what it has paid for."""
@@ -122,7 +131,7 @@ class Lease:
             self._look()
         if self._status.owner != self._token:
             if self._status.phase in (Phase.CANCELLED, Phase.SUSPENDED):
-                self._services.heed_stop()
+                self._services.raise_if_stopped()
             raise StoppedError("Another process has taken this run over.")
 
     def acquire(self, storage: RunStorage) -> None:
@@ -204,7 +213,7 @@ class Lease:
                 status = read_status(self._client, run.id)
                 # A lease that was lost stays lost, whichever thread's reading arrives last.
                 self._status = status if self._status.owner == self._token else self._status
-            if self._services.served and can_come_back(run):
+            if self._services.served and can_reschedule(run):
                 self.was_paused |= is_paused_by_hand(run.state)
         self._looked = asked
         if self.was_paused or not self._status.lets_work(self._token):
@@ -224,7 +233,7 @@ class Lease:
 
     def _step_aside(self) -> None:
         """Keep Prefect's engine from recording an end for a run that is not ours to end."""
-        if can_come_back(self._run) and self._status.phase not in FINAL:
+        if can_reschedule(self._run) and self._status.phase not in FINAL:
             raise Abort("Another process goes on with this run.")
         self._run.state = Cancelled()
 
@@ -258,7 +267,7 @@ class Lease:
     def _pause(self, why: str) -> None:
         self._services.frontend.step(why)
         self._services.stop.wait(1)
-        self._services.heed_stop()
+        self._services.raise_if_stopped()
 
     def _under_way(self) -> Iterator[FlowRun]:
         """The runs that have a process. A suspended one waits anew when it is resumed."""
@@ -290,7 +299,7 @@ def claims_on(storage: RunStorage) -> list[Claim]:
     return [Claim.model_validate_json(v) for key, v in stored if not key.endswith("-released")]
 
 
-def can_come_back(run: FlowRun) -> bool:
+def can_reschedule(run: FlowRun) -> bool:
     """Whether a worker starts the flow run again after it has given up its process."""
     return bool(run.deployment_id and not run.parent_task_run_id)
 

@@ -15,11 +15,11 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.exceptions import MissingContextError
 from prefect.runtime import task_run
 
-from prefect_gitea.chat.entries import Called
+from prefect_gitea.agent.entries import ToolCalled
+from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import AgentError, StoppedError
 from prefect_gitea.result import RunError
-from prefect_gitea.run.journal import Journal
-from prefect_gitea.services import Services
+from prefect_gitea.runs.journal import Journal
 from prefect_gitea.story import Story
 from prefect_gitea.tasks.journal import read_journal
 from prefect_gitea.tasks.lease import Lease
@@ -92,7 +92,7 @@ def _without_outputs(text: str, journal: Journal) -> list[str | dict[str, str]]:
 
 
 def _outputs(journal: Journal) -> dict[str, str]:
-    return {f"{c.chat}/{c.key}": c.record.content for c in journal.all(Called) if c.record}
+    return {f"{c.chat}/{c.key}": c.record.content for c in journal.all(ToolCalled) if c.record}
 
 
 def _is_for_console(record: logging.LogRecord) -> bool:

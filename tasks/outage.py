@@ -17,7 +17,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.settings.models.client import ClientSettings
 
 from prefect_gitea.errors import AgentError, PrefectAwayError, unforeseen
-from prefect_gitea.patience import Backoff, Patience
+from prefect_gitea.retry import Backoff, Patience
 from prefect_gitea.scope import scoped
 
 T = TypeVar("T")

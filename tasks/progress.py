@@ -11,15 +11,15 @@ from datetime import UTC, datetime
 from prefect import get_client
 from prefect.client.schemas.objects import FlowRun
 
+from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import AgentError, GiteaError, PrefectAwayError
 from prefect_gitea.frontend import Frontend, NodeState
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.status import Status, StatusComment
 from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.markdown import LISTED, code, fenced, inert, line
-from prefect_gitea.plan.graph import PatchNode, Plan, describe
 from prefect_gitea.result import Result
-from prefect_gitea.services import Services
+from prefect_gitea.runs.plan.graph import PatchNode, Plan, describe
 from prefect_gitea.tasks.outage import patiently
 from prefect_gitea.triggers.status import (
     DELETED,

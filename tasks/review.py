@@ -6,11 +6,11 @@ from contextvars import copy_context
 from functools import partial
 from typing import TypeVar
 
-from prefect_gitea.reviewing.diff import Part
-from prefect_gitea.reviewing.findings import Assessment, Finding, NoReviewError
-from prefect_gitea.reviewing.proofs import MOST_PROOFS
-from prefect_gitea.reviewing.reviewer import Reviewer
-from prefect_gitea.services import Services
+from prefect_gitea.agent.services import Services
+from prefect_gitea.reviews.diff import Part
+from prefect_gitea.reviews.findings import Assessment, Finding, NoReviewError
+from prefect_gitea.reviews.reviewer import Reviewer
+from prefect_gitea.reviews.trees import MOST_PROOFS
 from prefect_gitea.tasks.steps import task_named
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ def _side_by_side(
 
     def one(place: int) -> T:
         name = f"{noun} {place + 1} of {len(work)}"
-        services.heed_stop()
+        services.raise_if_stopped()
         services.frontend.step(f"{verb} {name}")
         result: T = task_named(task, name)(services, lambda: work[place]())
         return result

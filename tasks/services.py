@@ -11,14 +11,14 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 from prefect.utilities.urls import url_for
 
+from prefect_gitea.agent.services import Services
 from prefect_gitea.blocks.credentials import GiteaCredentials
 from prefect_gitea.blocks.llm import LLM
 from prefect_gitea.errors import BudgetError, PrefectAwayError, StoppedError
 from prefect_gitea.frontend import Frontend
-from prefect_gitea.patience import Patience
 from prefect_gitea.result import Result, RunError
-from prefect_gitea.run.pages import cost_page
-from prefect_gitea.services import Services
+from prefect_gitea.retry import Patience
+from prefect_gitea.runs.pages import cost_page
 from prefect_gitea.settings import Options, Settings
 from prefect_gitea.story import Story, tell
 from prefect_gitea.tasks.artifacts import publish

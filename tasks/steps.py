@@ -17,15 +17,15 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import StateDetails
 from prefect.states import Completed, Failed
 
-from prefect_gitea.chat.calls import CallRecord
+from prefect_gitea.agent.calls import CallRecord
+from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import AgentError
 from prefect_gitea.llm.budget import clip_bytes
 from prefect_gitea.llm.messages import ToolCall
-from prefect_gitea.plan.brief import AttemptError
-from prefect_gitea.run.context import Run
-from prefect_gitea.run.entries import Planned
-from prefect_gitea.run.pages import cost_page, diff_page, plan_page
-from prefect_gitea.services import Services
+from prefect_gitea.runs.context import Run
+from prefect_gitea.runs.entries import PlanMade
+from prefect_gitea.runs.pages import cost_page, diff_page, plan_page
+from prefect_gitea.runs.plan.brief import AttemptError
 from prefect_gitea.story import tell
 from prefect_gitea.tasks.artifacts import publish
 from prefect_gitea.tasks.events import emit_here
@@ -83,7 +83,7 @@ class Steps:
     def _show(self) -> None:
         if not (run := self._run):
             return
-        planned = run.journal.last(Planned)
+        planned = run.journal.last(PlanMade)
         pages: dict[str, tuple[object, Callable[[], str]]] = {
             "plan": (planned, lambda: plan_page(planned.plan if planned else None)),
             "diff": (len(run.journal.patches()), lambda: diff_page(run)),

@@ -10,7 +10,7 @@ from prefect import settings
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 
-from prefect_gitea.sandbox.reaper import reaper
+from prefect_gitea.workspace.sandbox.reaper import reaper
 
 Starting = Callable[[], AbstractContextManager[None]]
 

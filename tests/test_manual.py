@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 
 from prefect_gitea.cli import reference
-from prefect_gitea.deployments import schedules
+from prefect_gitea.deployments.definitions import configured_schedules
 from prefect_gitea.flows.served.campaign import campaign
-from prefect_gitea.plan.parse import read_plan
+from prefect_gitea.runs.plan.parse import read_plan
 from prefect_gitea.settings import Settings, flag
 from prefect_gitea.workspace.config import RepositoryConfig
 from tests.support.runs import BUGS, checkout, fixing
@@ -41,7 +41,7 @@ def test_the_campaigns_plan_and_schedule_load(tmp_path):
     assert (tmp_path / ".editorconfig").read_text().startswith("root = true\n\n[*]\n")
 
     (tmp_path / "c.toml").write_text(example("docs/campaigns.md", "toml"))
-    found = schedules.configured(Settings.load({"config_file": tmp_path / "c.toml"}).schedule)
+    found = configured_schedules(Settings.load({"config_file": tmp_path / "c.toml"}).schedule)
     [weekly] = found["campaign"]
     assert campaign.validate_parameters(weekly.parameters)["max_open"] == 10
     assert (weekly.parameters["schedule"], found["solve"]) == ("lock-files", [])

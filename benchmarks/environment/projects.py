@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from prefect_gitea.run.suggestion import project_check
+from prefect_gitea.runs.delivery import project_check
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.clone import Clone, Remote
 from prefect_gitea.workspace.git import Git

@@ -11,7 +11,7 @@ from benchmarks.evaluation.meter import Conditions
 from benchmarks.evaluation.swebench import ProjectTask, environment_of
 from benchmarks.evaluation.task import Task
 from prefect_gitea.errors import UsageError
-from prefect_gitea.sandbox.toolchains import SYSTEM
+from prefect_gitea.workspace.sandbox.environment import SYSTEM
 
 PATIENCE_SECONDS = 6 * 3600  # The limits are in calls and tokens, so a slow machine costs nobody.
 COMMAND_SECONDS = 120  # In a real project, whose whole suite may take an hour.

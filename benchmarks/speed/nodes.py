@@ -17,7 +17,7 @@ from prefect.runtime import flow_run
 
 from prefect_gitea.flows.solve import solve
 from prefect_gitea.frontend import Frontend, NodeState
-from prefect_gitea.plan.graph import Plan
+from prefect_gitea.runs.plan.graph import Plan
 from prefect_gitea.settings import Options
 
 Graph = dict[str, list[str]]

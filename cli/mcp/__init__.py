@@ -6,12 +6,12 @@ from functools import partial
 
 import anyio
 
+from prefect_gitea.agent.services import Services
 from prefect_gitea.cli.mcp.flows import Flows
 from prefect_gitea.cli.mcp.server import serve
 from prefect_gitea.cli.mcp.tools import McpTools
 from prefect_gitea.errors import UsageError
 from prefect_gitea.frontend import Frontend
-from prefect_gitea.services import Services
 from prefect_gitea.settings import Settings
 
 

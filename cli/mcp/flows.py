@@ -9,6 +9,8 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
+from prefect_gitea.agent.services import GiteaBlock, ModelBlock
+from prefect_gitea.agent.tools.toolbox import built_in
 from prefect_gitea.cli.action import client_for
 from prefect_gitea.cli.session import log_of, prefect_api
 from prefect_gitea.errors import AgentError, ArgumentError, DeniedError
@@ -17,9 +19,7 @@ from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.result import Result, RunError
 from prefect_gitea.safety.policy import Tier
 from prefect_gitea.safety.screen import Screen
-from prefect_gitea.services import GiteaBlock, ModelBlock
 from prefect_gitea.settings import Settings
-from prefect_gitea.tools.built_in import built_in
 
 T = TypeVar("T")
 Repo = Annotated[str | None, Field(description="OWNER/NAME. Default: what the server works on.")]

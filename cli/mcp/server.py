@@ -14,10 +14,10 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
+from prefect_gitea.agent.tools.toolbox import Tool
 from prefect_gitea.cli.mcp.tools import McpTools
 from prefect_gitea.frontend import Frontend, NodeState
 from prefect_gitea.safety.policy import Tier
-from prefect_gitea.tools.handlers import Tool
 
 QUIET_SECONDS = 10
 """The last step is repeated this often, as a host gives up on a call that has gone quiet."""

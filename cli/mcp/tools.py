@@ -4,20 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from prefect_gitea.chat.calls import CallRunner
-from prefect_gitea.chat.conversation import findable, gitea_actions
-from prefect_gitea.chat.loop import LONGEST_RESULT
+from prefect_gitea.agent.calls import CallRunner
+from prefect_gitea.agent.conversation import findable, gitea_actions
+from prefect_gitea.agent.loop import LONGEST_RESULT
+from prefect_gitea.agent.services import Services
+from prefect_gitea.agent.tools.gitea_actions import COMMON, search
+from prefect_gitea.agent.tools.toolbox import Tool, Toolbox, built_in, tools_of
 from prefect_gitea.cli.mcp.flows import Flows
 from prefect_gitea.errors import AgentError, ArgumentError, BlockedError
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.llm.messages import ToolCall
 from prefect_gitea.llm.screening import restored_call
 from prefect_gitea.safety.policy import Tier
-from prefect_gitea.services import Services
-from prefect_gitea.tools.action_search import search
-from prefect_gitea.tools.built_in import built_in, tools_of
-from prefect_gitea.tools.gitea_actions import COMMON
-from prefect_gitea.tools.handlers import Tool, Toolbox
 
 LISTED = (
     *COMMON,

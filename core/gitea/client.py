@@ -12,11 +12,10 @@ from prefect_gitea.errors import AgentError, ArgumentError, GiteaError
 from prefect_gitea.gitea import quirks, request, tree
 from prefect_gitea.gitea.arguments import Arguments, checked, split_repository
 from prefect_gitea.gitea.catalogue import Action, Catalogue
-from prefect_gitea.gitea.confinement import Confinement
 from prefect_gitea.gitea.connection import Connection
 from prefect_gitea.gitea.discovery import Discovery
-from prefect_gitea.gitea.exchange import Exchange
-from prefect_gitea.safety.texts import map_texts
+from prefect_gitea.gitea.exchange import Confinement, Exchange
+from prefect_gitea.safety.screen import map_texts
 
 if TYPE_CHECKING:
     from prefect_gitea.observer import Observer

@@ -11,7 +11,7 @@ import httpx
 
 from prefect_gitea.errors import GiteaError, UsageError
 from prefect_gitea.gitea.request import ApiRequest
-from prefect_gitea.patience import Backoff
+from prefect_gitea.retry import Backoff
 
 API = "/api/v1"
 LARGEST_RESPONSE = 100 * 2**20

@@ -12,8 +12,7 @@ from functools import cached_property
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import ContextError, ModelError
 from prefect_gitea.llm.api import Quirk, Speaker, Tuning, useful_schema
-from prefect_gitea.llm.assembly import Assembly, Ending, Piece
-from prefect_gitea.llm.catalogue import context_size, cost, offered_models
+from prefect_gitea.llm.assembly import Assembly, Chunk, Ending
 from prefect_gitea.llm.endpoint import Endpoint
 from prefect_gitea.llm.failures import (
     IN_A_REPLY,
@@ -23,8 +22,8 @@ from prefect_gitea.llm.failures import (
     NoTokenError,
 )
 from prefect_gitea.llm.messages import Message, Reply, Request, Usage
-from prefect_gitea.llm.presets import Preset, preset_at
-from prefect_gitea.patience import RETRY_SECONDS, Backoff, Patience
+from prefect_gitea.llm.presets import Preset, context_size, cost, offered_models, preset_at
+from prefect_gitea.retry import RETRY_SECONDS, Backoff, Patience
 from prefect_gitea.settings import Api, ModelProfile, ReasoningEffort
 
 log = logging.getLogger(__name__)
@@ -171,7 +170,7 @@ class EndpointModel:
         stale = self._stale and message.reasoning and digest(message.reasoning) in self._stale
         return message.model_copy(update={"reasoning": None}) if stale else message
 
-    async def _exchange(self, request: Request, quirks: Set[Quirk]) -> AsyncIterator[Piece]:
+    async def _exchange(self, request: Request, quirks: Set[Quirk]) -> AsyncIterator[Chunk]:
         if (api := self._api(quirks)) not in self._speakers:
             self._speakers[api] = _speaker(api, self._endpoint, self._tuning)
         messages = list(map(self._without_stale_thinking, request.messages))

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Set
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from prefect_gitea.llm.assembly import Piece
+from prefect_gitea.llm.assembly import Chunk
 from prefect_gitea.llm.messages import Message, Request
 from prefect_gitea.llm.presets import Preset
 from prefect_gitea.settings import ReasoningEffort
@@ -41,7 +41,7 @@ class Tuning:
 class Speaker(Protocol):
     """Speaks one API."""
 
-    def exchange(self, request: Request, quirks: Set[Quirk]) -> AsyncIterator[Piece]: ...
+    def exchange(self, request: Request, quirks: Set[Quirk]) -> AsyncIterator[Chunk]: ...
 
 
 def useful_schema(request: Request, preset: Preset, quirks: Set[Quirk]) -> dict[str, Any] | None:

@@ -1,10 +1,20 @@
-"""How much of a model's context a prompt may use, and cutting text to fit."""
+"""How much a model can take: its profile, and clipping text to a budget of tokens."""
 
 from prefect_gitea.llm.messages import Model, estimate_tokens
-from prefect_gitea.llm.profile import is_small
+from prefect_gitea.settings import ModelProfile
 
 LARGEST_PROMPT = 40_000
 LARGEST_CONVENTIONS = 20_000
+
+
+def profile_of(model: Model) -> ModelProfile:
+    """The model's `profile`. An adapter that has none is capable."""
+    return "small" if getattr(model, "profile", None) == "small" else "capable"
+
+
+def is_small(model: Model) -> bool:
+    """True for a model that needs narrow choices."""
+    return profile_of(model) == "small"
 
 
 def prompt_budget(model: Model) -> int:

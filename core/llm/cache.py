@@ -12,8 +12,8 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from prefect_gitea.errors import RejectedError
+from prefect_gitea.llm.assembly import without_thinking
 from prefect_gitea.llm.messages import Reply, Request
-from prefect_gitea.llm.thinking import without_thinking
 
 log = logging.getLogger(__name__)
 

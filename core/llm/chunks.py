@@ -9,8 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from prefect_gitea.errors import explain
-from prefect_gitea.llm.assembly import Ending, Piece
-from prefect_gitea.llm.calls import json_or_none, new_id, tool_call
+from prefect_gitea.llm.assembly import Chunk, Ending, json_or_none, new_id, tool_call
 from prefect_gitea.llm.failures import IN_A_REPLY, ExchangeError, checked, is_cut_off
 from prefect_gitea.llm.messages import Reasoning, ToolCall, Usage
 
@@ -119,7 +118,7 @@ class Decoder:
         self._thoughts: dict[str, list[str]] = defaultdict(list)
         self._details: list[dict[str, Any]] = []
 
-    def add(self, data: Any) -> Iterator[Piece]:
+    def add(self, data: Any) -> Iterator[Chunk]:
         """The pieces of one event. An event that only keeps the connection alive has none."""
         try:
             event = _Event.model_validate(checked(data, "a chat completion"))
@@ -144,7 +143,7 @@ class Decoder:
             yield self._drafts[self._given].call()
             self._given += 1
 
-    def end(self) -> Iterator[Piece]:
+    def end(self) -> Iterator[Chunk]:
         """The last pieces. A stream that closed without a finish reason has none."""
         if self._finish:
             usage, cost = self._counts.usage(), self._counts.cost

@@ -11,8 +11,7 @@ from typing import Any
 import openai
 
 from prefect_gitea.llm.api import Quirk, Tuning, content_of, useful_schema
-from prefect_gitea.llm.assembly import Ending, Piece
-from prefect_gitea.llm.calls import json_or_none
+from prefect_gitea.llm.assembly import Chunk, Ending, json_or_none
 from prefect_gitea.llm.chunks import Decoder
 from prefect_gitea.llm.endpoint import Endpoint
 from prefect_gitea.llm.messages import Message, Request
@@ -39,7 +38,7 @@ class Completions:
             http_client=endpoint.http,
         )
 
-    async def exchange(self, request: Request, quirks: Set[Quirk]) -> AsyncIterator[Piece]:
+    async def exchange(self, request: Request, quirks: Set[Quirk]) -> AsyncIterator[Chunk]:
         client, decoder = self._client, Decoder(self._source)
         yield ""
         # The typed `chat.completions` takes long to import and drops what endpoints add.

@@ -1,7 +1,9 @@
 """OpenAI's Responses and Anthropic's Messages, spoken through `pydantic_ai.direct`."""
 
+import base64
 import hashlib
-from collections.abc import AsyncIterator, Callable, Iterator, Set
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence, Set
+from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, Literal, cast
@@ -14,13 +16,120 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
-from prefect_gitea.llm.api import Quirk, Tuning, useful_schema
-from prefect_gitea.llm.assembly import Ending, Piece
-from prefect_gitea.llm.calls import json_or_none
-from prefect_gitea.llm.conversion import PARAGRAPH, calls_of, history, reasoning_of, usage_of
+from prefect_gitea.llm.api import Quirk, Tuning, content_of, useful_schema
+from prefect_gitea.llm.assembly import Chunk, Ending, json_or_none, tool_call
 from prefect_gitea.llm.endpoint import Endpoint, causes
 from prefect_gitea.llm.failures import checked, is_cut_off
-from prefect_gitea.llm.messages import Request
+from prefect_gitea.llm.messages import Message, Reasoning, Request, ToolCall, Usage
+
+PARAGRAPH = "\n\n"
+"""Stands between the text parts of one response."""
+
+
+def history(messages: Sequence[Message], source: str | None) -> list[ai.ModelMessage]:
+    """The conversation, with the reasoning that came from `source`."""
+    system = PARAGRAPH.join(content_of(m) for m in messages if m.role == "system") or None
+    names = {call.id: call.name for message in messages for call in message.tool_calls}
+    converted: list[ai.ModelMessage] = []
+    for message in messages:
+        part: ai.ModelRequestPart = _prompt(message)
+        if id := message.tool_call_id:
+            part = ai.ToolReturnPart(names.get(id, "unnamed"), content_of(message), id)
+        if message.role == "assistant":
+            converted.append(_response(message, source))
+        elif converted and isinstance(last := converted[-1], ai.ModelRequest):
+            last.parts = [*last.parts, part] if message.role != "system" else last.parts
+        elif message.role != "system":
+            converted.append(ai.ModelRequest([part], instructions=system))
+    return converted
+
+
+def reasoning_of(response: ai.ModelResponse, source: str) -> Reasoning:
+    """The response without its text and arguments, which the message holds and redaction sees.
+
+    What is left is the thinking, and the order and ids of the parts that it must go back with.
+    """
+    parts = [_emptied(part) for part in response.parts]
+    lengths = [len(part.content) for part in response.parts if isinstance(part, ai.TextPart)]
+    adapter = ai.ModelMessagesTypeAdapter
+    [frame] = adapter.dump_python([replace(response, parts=parts)], mode="json", exclude_none=True)
+    for varying in ("usage", "timestamp"):
+        frame.pop(varying, None)
+    return Reasoning(source=source, data={"response": frame, "lengths": lengths})
+
+
+def calls_of(response: ai.ModelResponse, cut: bool) -> list[ToolCall]:
+    """The response's calls. If it was `cut`, a last call without arguments may lack them."""
+    return [
+        tool_call(
+            part.tool_call_id,
+            part.tool_name,
+            part.args or ("" if cut and part is response.parts[-1] else {}),
+        )
+        for part in response.parts
+        if isinstance(part, ai.ToolCallPart)
+    ]
+
+
+def usage_of(response: ai.ModelResponse) -> Usage | None:
+    counts = response.usage
+    usage = Usage(
+        input_tokens=counts.input_tokens,
+        output_tokens=counts.output_tokens,
+        cache_read_tokens=counts.cache_read_tokens,
+        cache_write_tokens=counts.cache_write_tokens,
+        reasoning_tokens=counts.output_reasoning_tokens,
+        calls=1,
+    )
+    return usage if usage.input_tokens else None
+
+
+def _prompt(message: Message) -> ai.UserPromptPart:
+    images = [
+        ai.BinaryContent(base64.b64decode(image.data), media_type=image.media_type)
+        for image in message.images
+    ]
+    return ai.UserPromptPart([content_of(message), *images] if images else content_of(message))
+
+
+def _emptied(part: ai.ModelResponsePart) -> ai.ModelResponsePart:
+    match part:
+        case ai.TextPart():
+            return replace(part, content="")
+        case ai.ToolCallPart():
+            return replace(part, args=None)
+    return part
+
+
+def _response(message: Message, source: str | None) -> ai.ModelResponse:
+    frame, lengths = ai.ModelResponse([]), []
+    if message.reasoning and message.reasoning.source == source:
+        data = message.reasoning.data
+        [stored] = ai.ModelMessagesTypeAdapter.validate_python([data["response"]])
+        assert isinstance(stored, ai.ModelResponse)
+        frame, lengths = stored, data["lengths"]
+    texts = _paragraphs(content_of(message), lengths)
+    calls = {call.id: call for call in message.tool_calls}
+    parts: list[ai.ModelResponsePart] = []
+    for part in frame.parts:
+        if isinstance(part, ai.TextPart):
+            parts += [replace(part, content=text)] if (text := next(texts, "")) else []
+        elif not isinstance(part, ai.ToolCallPart):
+            parts.append(part)
+        elif call := calls.pop(part.tool_call_id, None):
+            parts.append(replace(cast(Any, part), tool_name=call.name, args=call.arguments))
+    parts += [ai.TextPart(text) for text in texts if text]
+    parts += [ai.ToolCallPart(call.name, call.arguments, call.id) for call in calls.values()]
+    return replace(frame, parts=parts, state="complete")
+
+
+def _paragraphs(text: str, lengths: list[int]) -> Iterator[str]:
+    """The text in the parts that it came in, or as one if it has changed since."""
+    if sum(lengths) + len(PARAGRAPH) * (len(lengths) - 1) != len(text):
+        lengths = [len(text)]
+    for length in lengths:
+        yield text[:length]
+        text = text[length + len(PARAGRAPH) :]
 
 
 class _NotAStream(Exception):
@@ -43,7 +152,7 @@ class Direct:
     def _http(self) -> httpx2.AsyncClient:
         return self._endpoint.client(event_hooks={"response": [_require_stream]})
 
-    async def exchange(self, request: Request, quirks: Set[Quirk]) -> AsyncIterator[Piece]:
+    async def exchange(self, request: Request, quirks: Set[Quirk]) -> AsyncIterator[Chunk]:
         messages = history(request.messages, None if "no reasoning" in quirks else self._source)
         options: dict[str, Any] = {
             "model_settings": self._settings(request),
@@ -157,7 +266,7 @@ class _Reader:
         self._has_text = False
         self._given = 0
 
-    def add(self, event: Any, so_far: Callable[[], ai.ModelResponse]) -> Iterator[Piece]:
+    def add(self, event: Any, so_far: Callable[[], ai.ModelResponse]) -> Iterator[Chunk]:
         match event:
             case ai.PartStartEvent(part=ai.TextPart(content=text)):
                 yield self._paragraph(text)
@@ -173,7 +282,7 @@ class _Reader:
             case _:
                 yield ""
 
-    def end(self, response: ai.ModelResponse) -> Iterator[Piece]:
+    def end(self, response: ai.ModelResponse) -> Iterator[Chunk]:
         """The last pieces. A stream that closed without a finish reason has none."""
         details, usage = response.provider_details or {}, usage_of(response)
         known = response.finish_reason in ("stop", "tool_call", "length")

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import httpx2
 
 from prefect_gitea.errors import StoppedError
-from prefect_gitea.llm.calls import json_or_none
+from prefect_gitea.llm.assembly import json_or_none
 from prefect_gitea.llm.failures import ExchangeError, NoConnectionError, NoTokenError, reported
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from prefect_gitea.llm.calls import json_or_none
+from prefect_gitea.llm.assembly import json_or_none
 from prefect_gitea.llm.messages import Usage
 
 Kind = Literal[

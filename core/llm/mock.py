@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from prefect_gitea.errors import ModelError, StoppedError, UsageError
-from prefect_gitea.llm.calls import TOOL_NAME, new_id, tool_call
+from prefect_gitea.llm.assembly import TOOL_NAME, new_id, tool_call
 from prefect_gitea.llm.messages import Reply, Request, Usage
 from prefect_gitea.llm.presets import MOCK
 from prefect_gitea.settings import ModelProfile

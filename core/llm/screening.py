@@ -7,9 +7,8 @@ from functools import partial
 from typing import Any
 
 from prefect_gitea.llm.messages import Message, Reply, Request, ToolCall
-from prefect_gitea.safety.placeholders import LONGEST, MARK
-from prefect_gitea.safety.screen import Screen
-from prefect_gitea.safety.texts import map_texts
+from prefect_gitea.safety.redaction import LONGEST, MARK
+from prefect_gitea.safety.screen import Screen, map_texts
 
 _UNFINISHED = re.compile(rf"{MARK[0]}\w*\Z")
 

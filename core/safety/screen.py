@@ -1,17 +1,119 @@
-"""Everything that a text passes on its way off the machine."""
+"""What a text passes before it leaves the machine: redaction, and the operator's content guard."""
 
+import base64
+import json
+import os
 import re
-from collections.abc import Callable, Iterable
-from typing import Self
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+from urllib.parse import quote, quote_plus, unquote
+
+import httpx
+from pydantic import BaseModel, ValidationError
 
 from prefect_gitea.errors import BlockedError, UsageError
-from prefect_gitea.safety.credentials import SHORTEST, credentials, encodings
-from prefect_gitea.safety.findings import PERSONAL, SECRETS, Rule, find, host_rule
-from prefect_gitea.safety.guard import apply_rules, moderate
-from prefect_gitea.safety.placeholders import Placeholders
-from prefect_gitea.settings import Settings
+from prefect_gitea.safety.hidden import without_invisible
+from prefect_gitea.safety.redaction import PERSONAL, SECRETS, Placeholders, Rule, find, host_rule
+from prefect_gitea.settings import KEY_VARIABLES, Settings
+
+SHORTEST = 8
+"""A shorter value, such as the key `ollama`, is a dummy. Replacing it would garble the text."""
+SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS(WORD|WD|PHRASE)|KEY(?![A-Z])|AUTH|CREDENTIAL", re.I)
+_VARIABLES = (
+    *KEY_VARIABLES,
+    "GITEA_ACCESS_TOKEN",
+    "GITEA_WEBHOOK_SECRET",
+    "GITEA_TOKEN",
+    "GITHUB_TOKEN",
+    "CI_JOB_TOKEN",
+    "PREFECT_API_KEY",
+)
+_LOGINS = ("PREFECT_API_AUTH_STRING", "PREFECT_SERVER_API_AUTH_STRING")
+_PASSWORD_IN_URL = re.compile(r"://[^/\s:]*:([^/\s]+)@")
+
+MODERATION_SECONDS = 30
 
 SCRUBBED = "********"
+
+
+def credentials(settings: Settings) -> set[str]:
+    servers = settings.mcp_server
+    passed = (*settings.pass_env, *settings.setup_env, *(n for s in servers for n in s.pass_env))
+    values = settings.secrets()
+    values += [os.getenv(server.token_env, "") for server in servers if server.token_env]
+    values += [os.getenv(name, "") for name in (*_VARIABLES, *filter(SECRET_NAME.search, passed))]
+    values += [os.getenv(name, "").split(":", 1)[-1] for name in _LOGINS]
+    for url in (settings.gitea_url, settings.base_url, *map(os.getenv, passed)):
+        values += map(unquote, _PASSWORD_IN_URL.findall(url or ""))
+    return {value.strip() for value in values if len(value.strip()) >= SHORTEST}
+
+
+def encodings(secret: str) -> set[str]:
+    raw = secret.encode(errors="replace")
+    forms = {secret, quote(raw), quote(raw, safe=""), quote_plus(raw), json.dumps(secret)[1:-1]}
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        forms.add(encode(raw).decode())
+        # Inside a longer text, such as `user:token`, it starts at one of three offsets, and the
+        # characters at its two ends depend on its neighbours.
+        for offset, first in enumerate((0, 2, 3)):
+            last = (offset + len(raw)) * 4 // 3
+            forms.add(encode(bytes(offset) + raw).decode()[first:last])
+    return forms
+
+
+def map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    match value:
+        case str():
+            return change(value)
+        case dict():
+            return {map_texts(key, change): map_texts(item, change) for key, item in value.items()}
+        case list() | tuple():
+            return [map_texts(item, change) for item in value]
+    return value
+
+
+class _Verdict(BaseModel):
+    flagged: bool
+    categories: dict[str, bool | None] = {}
+
+
+class _Moderation(BaseModel):
+    results: tuple[_Verdict, ...]
+
+
+def apply_rules(text: str, what: str, rules: Sequence[re.Pattern[str]]) -> None:
+    plain = unicodedata.normalize("NFKC", without_invisible(text))
+    for rule in rules:
+        if rule.search(plain):
+            raise BlockedError(f"Blocked: {what} matches the deny rule `{rule.pattern}`.")
+
+
+def moderate(text: str, what: str, url: str, settings: Settings) -> None:
+    """Ask the moderation endpoint. No answer blocks too, or an outage would lift the guard."""
+    key, model = settings.moderation_key, settings.moderation_model
+    unchecked = f"Blocked: {what} could not be checked, because the moderation endpoint"
+    try:
+        response = httpx.post(
+            url,
+            json={"input": text.encode(errors="replace").decode()}
+            | ({"model": model} if model else {}),
+            headers={"Authorization": f"Bearer {key.get_secret_value()}"} if key else {},
+            timeout=MODERATION_SECONDS,
+        )
+        if not response.is_success:
+            raise BlockedError(f"{unchecked} answered {response.status_code}.")
+        verdicts = _Moderation.model_validate_json(response.content).results
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise BlockedError(f"{unchecked} cannot be reached ({type(error).__name__}).") from None
+    except ValidationError:
+        verdicts = ()
+    if not verdicts:
+        raise BlockedError(f"{unchecked} gave no verdict.")
+    for verdict in verdicts:
+        if verdict.flagged:
+            reasons = ", ".join(name for name, hit in verdict.categories.items() if hit)
+            raise BlockedError(f"Blocked: moderation flagged {what} ({reasons or 'no category'}).")
 
 
 class Screen:

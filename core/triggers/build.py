@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from prefect_gitea.codemap.failure import gist
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.responses import suppress_status
 from prefect_gitea.markdown import fenced, line
+from prefect_gitea.workspace.codemap.failure import summarize_failure
 
 CANCELLED = ("Has been cancelled", "Canceled after")
 """How Gitea Actions describes a job that a person cancelled. Its state is `failure` too."""
@@ -35,7 +35,7 @@ def describe_failure(repo: Gitea, commit: str, checks: list[Any], near_job: int 
     jobs = list(islice(_failed_jobs(repo, commit, near_job), MOST_CHECKS))
     for job in jobs:
         if log := _found(repo, "download_actions_run_job_logs", job_id=job["id"]):
-            essence = gist(_TIMESTAMP.sub("", log), LOG_TOKENS // len(jobs))
+            essence = summarize_failure(_TIMESTAMP.sub("", log), LOG_TOKENS // len(jobs))
             parts.append(f"The log of the job {line(job['name'])}:\n{fenced(essence)}")
     return "\n".join(parts if jobs else [*parts, "No log is available."])
 

@@ -8,8 +8,8 @@ from prefect_gitea.gitea.commands import marked_intent
 from prefect_gitea.gitea.posts import Event, LineComment, Post
 from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.markdown import fenced
-from prefect_gitea.reviewing.earlier import read_earlier
-from prefect_gitea.reviewing.findings import Finding
+from prefect_gitea.reviews.earlier import read_earlier
+from prefect_gitea.reviews.findings import Finding
 from prefect_gitea.safety.hidden import visible
 from prefect_gitea.triggers.build import failed_checks
 from prefect_gitea.triggers.effects import (

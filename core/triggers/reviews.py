@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from prefect_gitea.gitea.posts import Event, Issue, Review
 from prefect_gitea.gitea.thread import Thread
-from prefect_gitea.reviewing.subject import ReviewRequest
+from prefect_gitea.reviews.subject import ReviewRequest
 from prefect_gitea.triggers.effects import Firing, StartRun
 from prefect_gitea.triggers.finders import REVIEW, last_for_bot
 

@@ -1,1 +1,1 @@
-"""The files that a run works on: paths, snapshots, patches and git."""
+"""Where a run works: the private copy or clone, its environment, the sandbox, and finding code."""

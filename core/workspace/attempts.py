@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from prefect_gitea.sandbox import scratch
-from prefect_gitea.workspace.manifests import names_dependencies
+from prefect_gitea.workspace.dependencies import names_dependencies
 from prefect_gitea.workspace.patch import Change, Limits, Patch, size_of, version_of
 from prefect_gitea.workspace.paths import Scope, folders_of
+from prefect_gitea.workspace.sandbox import scratch
 from prefect_gitea.workspace.snapshot import Snapshot
 
 CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")

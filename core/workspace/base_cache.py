@@ -10,11 +10,11 @@ from pathlib import Path
 
 from prefect_gitea.digest import digest
 from prefect_gitea.safety.network import Host, Network
-from prefect_gitea.sandbox.environment import environment
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace import relocation
+from prefect_gitea.workspace.dependencies import is_lock_file, is_manifest
 from prefect_gitea.workspace.git import Git
-from prefect_gitea.workspace.manifests import is_lock_file, is_manifest
+from prefect_gitea.workspace.sandbox.environment import environment
 from prefect_gitea.workspace.store import Store, files_below
 
 DAY = 86_400

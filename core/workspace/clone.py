@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from prefect_gitea.digest import digest
-from prefect_gitea.errors import AgentError, GitError
+from prefect_gitea.errors import AgentError, GiteaError, GitError, UsageError
+from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.safety.network import Host
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace import lfs
 from prefect_gitea.workspace.base_cache import BaseCache
 from prefect_gitea.workspace.checkout import Checkout
 from prefect_gitea.workspace.config import RepositoryConfig
-from prefect_gitea.workspace.detection import detect_setup
+from prefect_gitea.workspace.dependencies import detect_setup
 from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.patch import Limits
 from prefect_gitea.workspace.shell import open_shell
@@ -159,3 +161,25 @@ class Clone:
         self.root.mkdir(parents=True)
         flags = ("-q", "--no-checkout", "--no-hardlinks", "--template=", "--origin=origin")
         self._git.run("clone", *flags, "--", str(mirror), ".")
+
+
+def describe_repository(gitea: Gitea, name: str) -> dict[str, Any]:
+    try:
+        found = gitea.repo(name).call("repo_get")
+    except GiteaError as error:
+        raise UsageError(str(error)).caused_by(error) from None
+    if found["empty"]:
+        raise UsageError(f"{name} is empty. Push a first commit, and try again.")
+    return {key: found[key] for key in ("id", "full_name", "default_branch")}
+
+
+def remote_of(gitea: Gitea, name: str) -> Remote:
+    found = describe_repository(gitea, name)
+    return Remote(
+        server=gitea.url,
+        id=found["id"],
+        name=found["full_name"],
+        url=gitea.clone_url(found["full_name"]),
+        default_branch=found["default_branch"],
+        credentials=gitea.git_environment(),
+    )

@@ -8,7 +8,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from prefect_gitea.errors import UsageError, explain
-from prefect_gitea.repository_rules import Rules
+from prefect_gitea.option_types import Rules
 from prefect_gitea.settings import Settings, parse_toml
 from prefect_gitea.workspace.git import Git, list_files
 from prefect_gitea.workspace.paths import resolve, seen_from

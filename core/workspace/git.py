@@ -15,8 +15,8 @@ import git
 import psutil
 
 from prefect_gitea.errors import GitError, StoppedError, UsageError, full_disk
-from prefect_gitea.patience import outlast
-from prefect_gitea.sandbox.reaper import MARKER
+from prefect_gitea.retry import outlast
+from prefect_gitea.workspace.sandbox.reaper import MARKER
 
 # Found before any command runs: PATH may lead into the workspace, as with an active .venv.
 _PROGRAM = shutil.which("git") or "git"

@@ -10,11 +10,11 @@ from functools import cache
 from pathlib import Path
 
 from prefect_gitea.errors import UsageError
-from prefect_gitea.sandbox.origin import Origin
-from prefect_gitea.sandbox.shell import Shell
 from prefect_gitea.workspace import relocation
 from prefect_gitea.workspace.git import Git
-from prefect_gitea.workspace.git_view import without_logins
+from prefect_gitea.workspace.sandbox.shell import Shell
+from prefect_gitea.workspace.sandbox.view import Origin
+from prefect_gitea.workspace.shell import without_logins
 from prefect_gitea.workspace.snapshot import INSTALLED
 from prefect_gitea.workspace.store import files_below, remove
 

@@ -9,7 +9,7 @@ from typing import Protocol
 from prefect_gitea.errors import DeniedError, EditError
 from prefect_gitea.workspace.attempts import Attempt, Attempts
 from prefect_gitea.workspace.git import Git
-from prefect_gitea.workspace.litter import heaps_among, litter_among
+from prefect_gitea.workspace.ignored import heaps_among, leftovers_among
 from prefect_gitea.workspace.patch import MAX_BYTES, Limits, Patch, Version, size_of, version_of
 from prefect_gitea.workspace.paths import Scope, resolve
 from prefect_gitea.workspace.snapshot import Snapshot
@@ -77,7 +77,7 @@ class AttemptTracker:
         new = {path for path in fresh if not snapshot.version(path)}
         if new and (before := set(filter(None, map(snapshot.version, changed)))):
             new = {path for path in new if version_of(snapshot.root / path) not in before}  # moved
-        dropped = litter_among(new, known) | (fresh & self._attempts.by_products)
+        dropped = leftovers_among(new, known) | (fresh & self._attempts.by_products)
         heaps = heaps_among((path for path in new - dropped if path not in listed), known)
         for folder, heap in heaps.items():
             self._heaps[folder] = self._heaps.get(folder, set()) | heap
@@ -124,7 +124,7 @@ class FolderTracker:
         if not (snapshot := self._snapshot) or snapshot.root != self._root():
             return (), ""
         files = [path for path in snapshot.changed() if not path.endswith("/")]
-        litter = litter_among((p for p in files if not snapshot.version(p)), snapshot.files())
+        litter = leftovers_among((p for p in files if not snapshot.version(p)), snapshot.files())
         patch = _captured(snapshot.root, set(files) - litter, snapshot.version, self._limits)
         # The files stay where they are, so only another machine would miss what is left out.
         return patch if sum(len(change.packed) for change in patch) <= LARGEST_KEPT else (), ""

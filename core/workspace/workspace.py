@@ -9,16 +9,19 @@ from pathlib import Path
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, UsageError
 from prefect_gitea.safety.network import Host
-from prefect_gitea.sandbox.shell import Outcome, Shell
 from prefect_gitea.workspace.attempts import Attempts, roll_back_crash
 from prefect_gitea.workspace.base_cache import BaseCache
 from prefect_gitea.workspace.config import RepositoryConfig
+from prefect_gitea.workspace.dependencies import (
+    is_lock_file,
+    names_dependencies,
+    remove_unfinished_venv,
+)
 from prefect_gitea.workspace.git import exclude
 from prefect_gitea.workspace.ignored import IgnoredFiles
-from prefect_gitea.workspace.manifests import is_lock_file, names_dependencies
 from prefect_gitea.workspace.merge import merge
 from prefect_gitea.workspace.patch import Limits, Patch, Version, combined, size_of, version_of
-from prefect_gitea.workspace.python_setup import remove_unfinished_venv
+from prefect_gitea.workspace.sandbox.shell import Outcome, Shell
 from prefect_gitea.workspace.snapshot import Snapshot
 
 _INSTALLED_FOR = "installed-for"

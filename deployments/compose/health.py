@@ -2,8 +2,8 @@
 
 import sys
 
-from prefect_gitea.sandbox.bubblewrap import probe
 from prefect_gitea.settings import Settings
+from prefect_gitea.workspace.sandbox.bubblewrap import probe
 
 if __name__ == "__main__":
     sys.exit(probe() if Settings.load().sandbox in (None, "required") else None)

@@ -14,7 +14,7 @@ from typing import Self
 import httpx
 
 from prefect_gitea.errors import AgentError
-from prefect_gitea.sandbox.reaper import reaper
+from prefect_gitea.workspace.sandbox.reaper import reaper
 
 START_SECONDS = 180
 

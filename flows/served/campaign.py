@@ -6,18 +6,17 @@ from uuid import UUID
 from prefect import get_client
 from prefect.runtime import deployment
 
-from prefect_gitea.campaigning.request import Campaign
-from prefect_gitea.campaigning.table import conclude, tally
+from prefect_gitea.campaigns.dashboard import conclude, tally
+from prefect_gitea.campaigns.request import Campaign
 from prefect_gitea.errors import UsageError, WaitError
 from prefect_gitea.flows.campaign import open_campaign
 from prefect_gitea.flows.served.form import ServedOptions, Word
-from prefect_gitea.plan.graph import Plan
 from prefect_gitea.result import Result
-from prefect_gitea.tasks.crew import apply_condition, queue_run
+from prefect_gitea.runs.plan.graph import Plan
+from prefect_gitea.tasks.campaign import apply_condition, queue_run
 from prefect_gitea.tasks.lease import AlreadyRunningError
-from prefect_gitea.tasks.served import open_unattended
+from prefect_gitea.tasks.served import open_unattended, starting_schedule
 from prefect_gitea.tasks.states import agent_flow
-from prefect_gitea.tasks.ticks import starting_schedule
 
 BUSY_SECONDS = 15
 """The longest time between two looks while runs are under way."""

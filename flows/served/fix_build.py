@@ -1,9 +1,9 @@
 """From a failed check on a pull request to a commit that mends it."""
 
 from prefect_gitea.flows.served.form import ServedOptions, Word
-from prefect_gitea.flows.solve import carry_out
+from prefect_gitea.flows.solve import run_job
 from prefect_gitea.result import Result
-from prefect_gitea.run.job import Job
+from prefect_gitea.runs.job import Job
 from prefect_gitea.tasks.lease import take_turn
 from prefect_gitea.tasks.served import open_served
 from prefect_gitea.tasks.states import agent_flow
@@ -54,4 +54,4 @@ def fix_build(
             occasion=head,
             approval=approval or services.settings.approval,
         )
-        return carry_out(services, job)
+        return run_job(services, job)

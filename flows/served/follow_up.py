@@ -2,11 +2,11 @@
 
 from prefect_gitea.errors import UsageError
 from prefect_gitea.flows.served.form import ServedOptions, Word
-from prefect_gitea.flows.solve import carry_out
+from prefect_gitea.flows.solve import run_job
 from prefect_gitea.gitea.issues import open_thread
 from prefect_gitea.result import Result
-from prefect_gitea.run.job import Job
-from prefect_gitea.run.thread.conversation import only_words_possible, reply_in_words
+from prefect_gitea.runs.job import Job
+from prefect_gitea.runs.thread.conversation import only_words_possible, reply_in_words
 from prefect_gitea.tasks.lease import take_turn
 from prefect_gitea.tasks.served import open_served
 from prefect_gitea.tasks.states import agent_flow
@@ -53,4 +53,4 @@ def follow_up(
             approval=approval or services.settings.approval,
         )
         take_turn(served.name, pull["head"]["ref"])
-        return carry_out(services, job)
+        return run_job(services, job)

@@ -1,18 +1,17 @@
 """From an issue, a goal or a schedule's tick to a pull request."""
 
-from prefect_gitea.campaigning.part import Part
+from prefect_gitea.campaigns.part import Part
 from prefect_gitea.flows.part import take_part
 from prefect_gitea.flows.served.form import ServedOptions, Word
-from prefect_gitea.flows.solve import carry_out
+from prefect_gitea.flows.solve import run_job
 from prefect_gitea.gitea.issues import open_thread
 from prefect_gitea.result import Result
-from prefect_gitea.run.job import Job
-from prefect_gitea.run.targets import branch_stem
-from prefect_gitea.run.thread.conversation import only_words_possible, reply_in_words
+from prefect_gitea.runs.job import Job
+from prefect_gitea.runs.targets import branch_stem
+from prefect_gitea.runs.thread.conversation import only_words_possible, reply_in_words
 from prefect_gitea.tasks.lease import take_turn
-from prefect_gitea.tasks.served import open_served
+from prefect_gitea.tasks.served import on_schedule, open_served
 from prefect_gitea.tasks.states import agent_flow
-from prefect_gitea.tasks.ticks import on_schedule
 
 
 @agent_flow("solve")
@@ -70,4 +69,4 @@ def solve(
         text = (goal or "").strip()
         branch = branch_stem(job, text.split("\n")[0], text, job.base or served.default_branch)
         take_turn(served.name, branch)
-        return carry_out(served.services, job)
+        return run_job(served.services, job)

@@ -4,7 +4,7 @@ import pytest
 
 from prefect_gitea import LLM, GiteaCredentials, GiteaRepository, Message, Request, Usage
 from prefect_gitea.errors import ModelError, UsageError
-from prefect_gitea.llm.catalogue import cost
+from prefect_gitea.llm.budget import is_small
 from prefect_gitea.llm.presets import (
     ANTHROPIC,
     COMPATIBLE,
@@ -13,9 +13,9 @@ from prefect_gitea.llm.presets import (
     OPENAI,
     OPENROUTER,
     PRESETS,
+    cost,
 )
-from prefect_gitea.llm.profile import is_small
-from prefect_gitea.run.journal import Journal
+from prefect_gitea.runs.journal import Journal
 from prefect_gitea.settings import Settings
 from tests.support.gateway import gateway
 

@@ -1,6 +1,6 @@
 import pytest
 
-from prefect_gitea.cli.doctor_repository import try_repository
+from prefect_gitea.cli.doctor import try_repository
 from prefect_gitea.errors import UsageError
 from prefect_gitea.settings import Settings
 

@@ -10,7 +10,7 @@ from prefect_gitea.errors import AgentError, GitError, ModelError, StoppedError,
 from prefect_gitea.gitea.issues import comment_once
 from prefect_gitea.llm.adapter import EndpointModel
 from prefect_gitea.llm.messages import Message, Request
-from prefect_gitea.patience import LONGEST_PAUSE, Backoff, Patience, outlast
+from prefect_gitea.retry import LONGEST_PAUSE, Backoff, Patience, outlast
 from prefect_gitea.workspace.git import Git
 from tests.support.gitea_proxy import DROP, LATE_502, gitea_proxy
 from tests.support.model import Raw

@@ -20,8 +20,7 @@ from prefect.states import Completed, Failed, Running
 from prefect_gitea import AgentError
 from prefect_gitea.deployments.definitions import deploy, deployed
 from prefect_gitea.deployments.dispatch import Dispatcher
-from prefect_gitea.deployments.inbox import Inbox
-from prefect_gitea.deployments.receiver import receiver
+from prefect_gitea.deployments.receiver import Inbox, receiver
 from prefect_gitea.deployments.service import serving
 from prefect_gitea.flows.served.follow_up import follow_up
 from prefect_gitea.flows.served.solve import solve

@@ -11,7 +11,7 @@ from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 
 from prefect_gitea import Options, prompt
-from prefect_gitea.chat.history import open_history
+from prefect_gitea.agent.history import open_history
 from prefect_gitea.cli.tool_names import BUILT_IN
 from prefect_gitea.gitea.catalogue import catalogue
 from prefect_gitea.llm.messages import estimate_tokens

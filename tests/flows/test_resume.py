@@ -19,9 +19,8 @@ from benchmarks.crash.points import Point
 from benchmarks.crash.trial import trial
 from prefect_gitea import solve
 from prefect_gitea.errors import AgentError
-from prefect_gitea.nodes.entries import NodeEnded
-from prefect_gitea.run.entries import Finished, Planned
-from prefect_gitea.run.journal import Journal
+from prefect_gitea.runs.entries import NodeEnded, PlanMade, RunFinished
+from prefect_gitea.runs.journal import Journal
 from tests.support.model import Silence
 from tests.support.runs import (
     AGENT,
@@ -229,9 +228,9 @@ def test_a_disturbed_run_ends_with_one_branch_and_one_pull_request(gitea_server,
 def test_a_journal_of_version_1_opens_whole_and_a_newer_one_is_refused():
     stored = Path(__file__).with_name("journal-v1.jsonl").read_text().splitlines()
     journal = Journal(stored, write=None)
-    planned = journal.last(Planned)
+    planned = journal.last(PlanMade)
     assert all(journal.finished(planned.key(node)) for node in planned.plan.nodes)
     assert {c.path for ended in journal.all(NodeEnded) for c in ended.patch} == set(FIXES)
-    assert journal.usage().spent == 330 and journal.last(Finished).result.verified
+    assert journal.usage().spent == 330 and journal.last(RunFinished).result.verified
     with pytest.raises(AgentError, match="newer release"):
         Journal([stored[0].replace('"version":1', '"version":2')], write=None)

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from prefect_gitea import Gitea, Options, RunError, review
-from prefect_gitea.reviewing.earlier import INLINE_MARKER
+from prefect_gitea.reviews.earlier import INLINE_MARKER
 from tests.support.gitea import unique
 from tests.support.gitea_proxy import DROP, gitea_proxy
 from tests.support.model import Said

@@ -5,19 +5,19 @@ from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 from prefect_gitea import LLM, GiteaCredentials
-from prefect_gitea.campaigning.ledger import Ledger
-from prefect_gitea.campaigning.order import read_order
-from prefect_gitea.campaigning.picking import pick
-from prefect_gitea.campaigning.rollout import Rollout
+from prefect_gitea.agent.services import Services
+from prefect_gitea.campaigns.ledger import Ledger
+from prefect_gitea.campaigns.picking import pick
+from prefect_gitea.campaigns.rollout import Rollout
+from prefect_gitea.campaigns.turns import read_order
 from prefect_gitea.frontend import Frontend
-from prefect_gitea.plan.brief import AttemptError
-from prefect_gitea.plan.schedule import Schedule
-from prefect_gitea.run.identity import identify
-from prefect_gitea.run.job import Job
-from prefect_gitea.run.journal import Journal
-from prefect_gitea.run.node_run import NodeRun, failure_of
-from prefect_gitea.run.opening import open_run
-from prefect_gitea.services import Services
+from prefect_gitea.runs.identity import identify
+from prefect_gitea.runs.job import Job
+from prefect_gitea.runs.journal import Journal
+from prefect_gitea.runs.node_run import NodeRun, failure_of
+from prefect_gitea.runs.opening import open_run
+from prefect_gitea.runs.plan.brief import AttemptError
+from prefect_gitea.runs.plan.schedule import Schedule
 from prefect_gitea.settings import Settings
 
 

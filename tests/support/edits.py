@@ -3,13 +3,13 @@
 from itertools import count
 from types import SimpleNamespace
 
-from prefect_gitea.codemap.code_map import CodeMap
-from prefect_gitea.editing.editor import Editor
 from prefect_gitea.llm.messages import Reply
-from prefect_gitea.plan.brief import Brief
-from prefect_gitea.plan.graph import EditNode
+from prefect_gitea.runs.nodes.edit import Editor
+from prefect_gitea.runs.plan.brief import Brief
+from prefect_gitea.runs.plan.graph import EditNode
 from prefect_gitea.safety.screen import Screen
 from prefect_gitea.settings import Settings
+from prefect_gitea.workspace.codemap.code_map import CodeMap
 from prefect_gitea.workspace.config import RepositoryConfig
 from prefect_gitea.workspace.workspace import Workspace
 from tests.support.runs import checkout

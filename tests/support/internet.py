@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from prefect_gitea.sandbox import registries
+from prefect_gitea.workspace.sandbox import registries
 
 LOOPBACK = "127.0.0.1"
 

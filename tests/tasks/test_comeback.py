@@ -5,7 +5,7 @@ from prefect.states import Failed, Running
 
 from prefect_gitea.errors import GiteaError, WaitError
 from prefect_gitea.settings import Settings
-from prefect_gitea.tasks.comeback import waiting_state
+from prefect_gitea.tasks.served import waiting_state
 
 
 def test_a_run_comes_back_until_its_outage_is_too_long_and_a_retry_counts_anew(prefect):

@@ -1,8 +1,8 @@
 import pytest
 
 from prefect_gitea import AgentError
-from prefect_gitea.campaigning.request import Campaign
-from prefect_gitea.tasks.crew import Threads
+from prefect_gitea.campaigns.request import Campaign
+from prefect_gitea.tasks.campaign import Threads
 from tests.support.context import begun
 
 

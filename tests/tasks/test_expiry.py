@@ -7,7 +7,7 @@ from prefect.client.schemas.actions import ArtifactCreate, LogCreate
 from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter, LogFilter
 from prefect.states import Completed, Failed, Running, Suspended
 
-from prefect_gitea.run.expiry import expire_files
+from prefect_gitea.runs.expiry import expire_files
 from prefect_gitea.settings import Settings
 from prefect_gitea.tasks.expiry import expire_runs
 from prefect_gitea.tasks.lease import Claim

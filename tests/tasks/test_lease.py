@@ -16,16 +16,15 @@ from benchmarks.crash.relay import relay
 from prefect_gitea import RunError
 from prefect_gitea.deployments.definitions import deploy
 from prefect_gitea.deployments.supervisor import Supervisor
-from prefect_gitea.run.entries import Rejected
+from prefect_gitea.runs.entries import PlanRejected
 from prefect_gitea.settings import Settings
 from prefect_gitea.tasks import lease, liveness
 from prefect_gitea.tasks.history import read_story
 from prefect_gitea.tasks.journal import own_journal
-from prefect_gitea.tasks.liveness import LockFiles, record_death
+from prefect_gitea.tasks.liveness import LockFiles, cancel, record_death
 from prefect_gitea.tasks.services import open_services
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.storage import RunStorage
-from prefect_gitea.tasks.transitions import cancel
 from tests.support.forge import eventually
 from tests.support.model import call
 from tests.support.runs import AGENT, checkout, run
@@ -97,7 +96,10 @@ def test_an_owner_that_lost_its_lease_does_nothing_more(client, monkeypatch, act
             record_death(client, UUID(services.flow_run_id))
             later = lease.time.time() + liveness.LAPSE_SECONDS
             monkeypatch.setattr(lease, "time", SimpleNamespace(time=lambda: later))
-            acts = {"journal": lambda: journal.append(Rejected()), "model": services.meter.admit}
+            acts = {
+                "journal": lambda: journal.append(PlanRejected()),
+                "model": services.meter.admit,
+            }
             (acts | {"push": services.fence, "end": list})[act]()
             done.append(act)
             return services.conclude("Done")

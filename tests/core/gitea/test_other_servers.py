@@ -5,9 +5,9 @@ import pytest
 from prefect_gitea import ArgumentError, Gitea, GiteaError
 from prefect_gitea.cli.app import main
 from prefect_gitea.errors import DeniedError, PlanError
-from prefect_gitea.gitea.pulls import find_open
-from prefect_gitea.nodes.kinds import admit
-from prefect_gitea.run.job import Job
+from prefect_gitea.gitea.issues import find_open
+from prefect_gitea.runs.job import Job
+from prefect_gitea.runs.nodes.kinds import admit
 from prefect_gitea.triggers.build import describe_failure, failed_checks
 from tests.support.context import opened
 from tests.support.forge import WORKFLOW, commit, eventually, fail_job, open_pull

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from prefect_gitea import GiteaError
 from prefect_gitea.gitea.catalogue import catalogue
-from prefect_gitea.gitea.trim import trimmed
+from prefect_gitea.gitea.responses import trimmed
 from tests.support.gitea import unique
 
 FILES = {

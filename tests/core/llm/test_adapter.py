@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from prefect_gitea.errors import ContextError, ModelError, StoppedError
 from prefect_gitea.llm import presets
 from prefect_gitea.llm.adapter import EndpointModel
-from prefect_gitea.llm.calls import calls_in_text
+from prefect_gitea.llm.assembly import calls_in_text
 from prefect_gitea.llm.chunks import Decoder
 from prefect_gitea.llm.messages import Message, Request, Usage
 from tests.support.model import Call, Chunks, Hangup, Raw, Said, ScriptedModel, Silence, call, delta

@@ -8,7 +8,7 @@ from prefect_gitea.llm import adapter
 from prefect_gitea.llm.adapter import EndpointModel
 from prefect_gitea.llm.cache import ReplyCache
 from prefect_gitea.llm.messages import Message, Request
-from prefect_gitea.patience import Patience
+from prefect_gitea.retry import Patience
 from tests.support.gateway import gateway
 from tests.support.model import Chunks, Raw, Said, call, delta
 from tests.support.vendors import APIS, Anthropic, OpenAI, OpenRouter

@@ -4,14 +4,14 @@ import httpx
 import pytest
 
 from prefect_gitea import LLM, Extensions
+from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import BudgetError, ModelError
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.llm import presets
 from prefect_gitea.llm.adapter import EndpointModel
 from prefect_gitea.llm.messages import Message, Reply, Request, Usage
 from prefect_gitea.llm.meter import Meter
-from prefect_gitea.run.journal import Journal
-from prefect_gitea.services import Services
+from prefect_gitea.runs.journal import Journal
 from prefect_gitea.settings import Settings
 from tests.support.context import services_for
 from tests.support.gateway import gateway

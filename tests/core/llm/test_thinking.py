@@ -4,10 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefect_gitea.llm.assembly import Assembly
-from prefect_gitea.llm.calls import calls_in_text
+from prefect_gitea.llm.assembly import Assembly, calls_in_text, split_thinking
 from prefect_gitea.llm.messages import Request
-from prefect_gitea.llm.thinking import split_thinking
 
 PAIR = "<<<<<<< SEARCH\n</think>\n=======\n<think>\n>>>>>>> REPLACE"
 FINAL = [

@@ -3,12 +3,12 @@ import time
 
 import pytest
 
-from prefect_gitea.chat.history import open_history
+from prefect_gitea.agent.history import open_history
 from prefect_gitea.errors import ContextError, ModelError, StoppedError
 from prefect_gitea.llm import presets
 from prefect_gitea.llm.adapter import EndpointModel
 from prefect_gitea.llm.messages import Message, Reply, Request, ToolCall
-from prefect_gitea.patience import Patience
+from prefect_gitea.retry import Patience
 from tests.support import vendors
 from tests.support.gateway import gateway
 from tests.support.model import Chunks, Raw, Said, Silence, call, delta

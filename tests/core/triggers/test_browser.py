@@ -5,10 +5,10 @@ from contextlib import closing
 import pytest
 
 from prefect_gitea.gitea.thread import Thread
-from prefect_gitea.reviewing.earlier import Review, Standing, post_once, read_earlier
-from prefect_gitea.reviewing.findings import Finding
-from prefect_gitea.reviewing.pull import read_pull
-from prefect_gitea.run.thread.posts import posts
+from prefect_gitea.reviews.earlier import Review, Standing, post_once, read_earlier
+from prefect_gitea.reviews.findings import Finding
+from prefect_gitea.reviews.pull import read_pull
+from prefect_gitea.runs.thread.posts import posts
 from prefect_gitea.settings import Settings
 from prefect_gitea.triggers.effects import ControlRun, StartRun, WakeRun
 from prefect_gitea.triggers.finders import FOLLOW_UP

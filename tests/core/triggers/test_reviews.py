@@ -4,9 +4,9 @@ import pytest
 
 from prefect_gitea import Gitea
 from prefect_gitea.gitea.thread import Thread
-from prefect_gitea.reviewing.earlier import Review, Standing, post_once
-from prefect_gitea.reviewing.findings import Finding
-from prefect_gitea.reviewing.pull import read_pull
+from prefect_gitea.reviews.earlier import Review, Standing, post_once
+from prefect_gitea.reviews.findings import Finding
+from prefect_gitea.reviews.pull import read_pull
 from prefect_gitea.settings import Settings
 from prefect_gitea.triggers import table
 from prefect_gitea.triggers.reviews import review_request

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from prefect_gitea.errors import AgentError, GitError
-from prefect_gitea.run.suggestion import project_check, suggested_config
+from prefect_gitea.runs.delivery import project_check, suggested_config
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.clone import Clone, Remote
 from prefect_gitea.workspace.config import PATH

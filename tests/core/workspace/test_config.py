@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prefect_gitea.errors import UsageError
-from prefect_gitea.repository_rules import read_globs
+from prefect_gitea.option_types import read_globs
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.config import PATH, RepositoryConfig
 from prefect_gitea.workspace.git import Git

@@ -1,6 +1,6 @@
 import pytest
 
-from prefect_gitea.workspace.detection import detect_setup
+from prefect_gitea.workspace.dependencies import detect_setup
 from prefect_gitea.workspace.git import Git
 from tests.support.runs import checkout
 

@@ -1,0 +1,191 @@
+"""What every flow works with: the settings, Gitea, the models, the policy and its result."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Protocol
+
+from prefect_gitea.advice import Advice
+from prefect_gitea.agent.tools.extensions import Extensions
+from prefect_gitea.agent.tools.toolbox import Tool, Toolbox
+from prefect_gitea.errors import StoppedError, UsageError
+from prefect_gitea.frontend import Frontend
+from prefect_gitea.gitea.client import Gitea
+from prefect_gitea.llm.cache import ReplyCache
+from prefect_gitea.llm.gateway import Gateway
+from prefect_gitea.llm.messages import Model
+from prefect_gitea.llm.meter import Meter
+from prefect_gitea.result import Result, ResultDraft, RunError
+from prefect_gitea.safety.policy import Policy, Tier
+from prefect_gitea.safety.screen import Screen
+from prefect_gitea.settings import Settings
+
+
+class GiteaBlock(Protocol):
+    def secrets(self) -> list[str]: ...
+
+    def get_client(self) -> Gitea: ...
+
+
+class ModelBlock(Protocol):
+    @property
+    def executor_name(self) -> str: ...
+
+    def secrets(self) -> list[str]: ...
+
+    def get_client(self, stop: threading.Event) -> Model: ...
+
+
+class Services:
+    """One flow's collaborators. The blocks are loaded on first use, as a flow may need neither."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        frontend: Frontend,
+        load_gitea: Callable[[], GiteaBlock],
+        load_model: Callable[[str | None], ModelBlock],
+        log: Callable[[str], None] = lambda _: None,
+        flow_run_id: str = "",
+        flow_run_url: str | None = None,
+    ) -> None:
+        self.settings = settings
+        self.frontend = frontend
+        self.stop = frontend.stop
+        self.policy = Policy.of(settings, frontend.confirm if frontend.interactive else None)
+        self.screen = Screen.of(settings, self.say)
+        self.meter = Meter(settings.max_tokens_total)
+        self.cache = ReplyCache(settings.home / "replies", settings.cache_megabytes, settings.fresh)
+        self.flow_run_id = flow_run_id
+        self.flow_run_url = flow_run_url
+        self.served = False
+        """The flow runs for a request on Gitea, and not for whoever started its process."""
+        self.advice: Advice | None = None
+        """Rewords errors, if whoever reads them has no command line."""
+        self.repo: str | None = None
+        """The repository that the flow works on, once that is known."""
+        self.fence: Callable[[], None] = self.raise_if_stopped
+        """As `raise_if_stopped`, but a flow asks Prefect. It precedes what cannot be undone."""
+        self.draft = ResultDraft()
+        self._load_gitea = load_gitea
+        self._load_model = load_model
+        self._log = log
+        self._models: dict[str | None, tuple[ModelBlock | None, Model]] = {}
+        self._lock = threading.Lock()
+        self._tools: list[Tool] | None = None
+        self._servers = ExitStack()
+        self.extensions = Extensions.current()
+
+    def close(self) -> None:
+        self._servers.close()
+
+    def say(self, text: str) -> None:
+        """Tell the user, and the flow run's log."""
+        self._log(text := self.screen.scrub(text))
+        self.frontend.say(text)
+
+    def worded(self, error: str) -> str:
+        """An error as it may leave the process, with advice that works where it is read."""
+        return self.screen.scrub(self.advice.error(error) if self.advice else error)
+
+    def raise_if_stopped(self) -> None:
+        if self.stop.is_set():
+            raise StoppedError("The run was stopped. The same command resumes it.")
+
+    @cached_property
+    def gitea(self) -> Gitea:
+        """The client. Nothing that it writes holds one of our credentials."""
+        block = self._load_gitea()
+        for secret in block.secrets():
+            self.screen.add_secret(secret)
+        return block.get_client()._filtering(self.screen.scrub)
+
+    @cached_property
+    def has_gitea(self) -> bool:
+        with suppress(UsageError):
+            return bool(self.gitea)
+        return False
+
+    def own_tools(self, acting: bool = True) -> list[Tool]:
+        """The user's own tools and those of the MCP servers, which start on first use.
+
+        Work that is not `acting`, such as a review, gets only the safe ones.
+        """
+        with self._lock:
+            if self._tools is None:
+                given = [*Toolbox("", *self.extensions.tools), *self._mcp_tools()]
+                self._tools = [replace(tool, external=True) for tool in given]
+        return [tool for tool in self._tools if acting or tool.tier is Tier.SAFE]
+
+    def _mcp_tools(self) -> list[Tool]:
+        if not self.settings.mcp_server:
+            return []
+        from prefect_gitea.agent.tools.mcp_servers import mcp_tools  # The SDK is slow to import.
+
+        opening = mcp_tools(self.settings, self.screen, self.stop, self.say)
+        return self._servers.enter_context(opening)
+
+    def model(self, name: str | None = None) -> Model:
+        """The flow's model, which may be the user's adapter, or that of the LLM block `name`."""
+        with self._lock:
+            if name not in self._models and not name and self.extensions.model:
+                self._models[name] = None, self._gateway(self.extensions.model)
+            elif name not in self._models:
+                block = self._load_model(name)
+                for secret in block.secrets():
+                    self.screen.add_secret(secret)
+                self._models[name] = block, self._gateway(block.get_client(self.stop))
+            return self._models[name][1]
+
+    def _gateway(self, adapter: Model) -> Gateway:
+        cache = None if self.settings.no_cache else self.cache
+        return Gateway(adapter, self.screen, self.meter, cache)
+
+    @cached_property
+    def has_model(self) -> bool:
+        with suppress(UsageError):
+            return bool(self.model())
+        return False
+
+    def cost(self) -> float | None:
+        """US dollars so far, if each model's price is known."""
+        return self.meter.total.cost
+
+    def result(self, errors: Sequence[str] = ()) -> Result:
+        """The result so far, with the flow's usage, and with no credential in it."""
+        usage = self.meter.total
+        called, loaded = [each.model for each in usage.models], [*self._models.values()]
+        used = [(block, model) for block, model in loaded if model.name in called] or loaded[-1:]
+        executors = dict.fromkeys(block.executor_name for block, _ in used if block)
+        result = Result(
+            errors=list(map(self.worded, errors)),
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cached_tokens=usage.cached_tokens,
+            cache_read_tokens=usage.cache_read_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+            reasoning_tokens=usage.reasoning_tokens,
+            model_calls=usage.calls,
+            executor=", ".join(executors) or None,
+            model=", ".join(called or [model.name for _, model in used]) or None,
+            models=list(usage.models),
+            cost=self.cost(),
+            flow_run_id=self.flow_run_id,
+            flow_run_url=self.flow_run_url,
+            **vars(self.draft),
+        )
+        return Result.model_validate_json(self.screen.scrub(result.model_dump_json()))
+
+    def conclude(self, text: str | None = None, errors: Sequence[str] = ()) -> Result:
+        """End the flow with its result. With errors that is raised, so that the flow run fails."""
+        self.draft.text = self.draft.text if text is None else text
+        if errors and self.advice:
+            self.draft.text = self.advice.note(self.draft.text)
+        result = self.result(errors)
+        if errors:
+            self.cache.forget_all()
+            raise RunError(result)
+        self.frontend.finished(result)
+        return result

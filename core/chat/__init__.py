@@ -1,1 +1,0 @@
-"""The one tool loop, and the conversations that it holds."""

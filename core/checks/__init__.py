@@ -1,1 +1,0 @@
-"""Reading, comparing and selecting tests. Nothing here runs a command."""

@@ -1,1 +1,0 @@
-"""One run: its context, its journal, which checks count, delivery and the report."""

@@ -1,0 +1,195 @@
+"""How a run ends: with its change delivered, with an answer, or by giving up."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import fields, replace
+from pathlib import Path
+
+from prefect_gitea.agent.services import Services
+from prefect_gitea.digest import digest
+from prefect_gitea.errors import BlockedError, GiteaError
+from prefect_gitea.llm.budget import clip_tokens
+from prefect_gitea.markdown import fenced, line
+from prefect_gitea.result import Result, ResultDraft
+from prefect_gitea.retry import outlast
+from prefect_gitea.runs.context import Run
+from prefect_gitea.runs.entries import PlanRejected, RunFinished
+from prefect_gitea.runs.journal import Journal
+from prefect_gitea.runs.plan.brief import Failure
+from prefect_gitea.runs.plan.graph import AgentNode, EditNode, GiteaNode
+from prefect_gitea.runs.planning.reply import Answer, Blocked, Words
+from prefect_gitea.runs.pull_request import person
+from prefect_gitea.runs.replies import reply_inline, say_in_thread
+from prefect_gitea.runs.report import Report, RepositoryStyle, refusals
+from prefect_gitea.story import tell
+from prefect_gitea.verify.detection import detect_test_command
+from prefect_gitea.verify.judge import given_check, verify
+from prefect_gitea.verify.verdict import Verdict
+from prefect_gitea.workspace.git import Git, list_files
+from prefect_gitea.workspace.patch import BLOCK_BYTES, Patch
+from prefect_gitea.workspace.workspace import Workspace
+
+OVERLAP_BYTES = 10_000
+"""More than a private key takes, so that each secret is whole in one block."""
+
+_BLANKS = {"setup": "the command that installs the dependencies", "verify": "the test command"}
+
+PAGE_TOKENS = 100_000
+WHAT_TO_ADD = "Install what is missing with `setup` in `.gitea/agent.toml`. This run used:"
+
+
+def refuse_added_secrets(run: Run, change: Patch, diff: str) -> None:
+    """Search the lines that `diff` adds, and all of each file that was too large to be in it."""
+    screen, snapshot = run.services.screen, run.workspace.snapshot
+    removed, added = ("\n".join(s[1:] for s in diff.split("\n") if s[:1] == sign) for sign in "-+")
+    large = snapshot.by_size(change)[1]
+    blocks = (block for each in large if each.after for block in _blocks(snapshot.root / each.path))
+    added = "\n".join([added, *(block for block in blocks if screen.added_secrets("", block))])
+    if large and screen.added_secrets(removed, added):  # It may have been there before.
+        earlier = (b"".join(snapshot.undoing(each).blocks()) for each in large)
+        removed = "\n".join([removed, *(content.decode(errors="replace") for content in earlier)])
+    if kinds := screen.added_secrets(removed, added):
+        raise BlockedError(
+            f"The change adds a secret ({', '.join(kinds)}), so it was not committed or pushed. "
+            f"It is in {run.target.root}."
+        )
+
+
+def _blocks(file: Path) -> Iterator[str]:
+    if file.is_symlink():
+        yield str(file.readlink())
+        return
+    with file.open("rb") as content:
+        block = b""
+        while more := content.read(BLOCK_BYTES) + content.readline(OVERLAP_BYTES):
+            yield (block := block[-OVERLAP_BYTES:] + more).decode(errors="replace")
+
+
+def project_check(workspace: Workspace) -> str | None:
+    """The check that the repository or the operator gives, or else the detected one."""
+    root = workspace.root
+    return workspace.config.verify or detect_test_command(root, list_files(root))
+
+
+def suggested_config(workspace: Workspace, verify: str | None = None) -> str:
+    """The file's text, with the commands in force. One that is not known is left as a comment."""
+    commands = {"setup": workspace.config.setup, "verify": verify or project_check(workspace)}
+    return "".join(
+        f"{key} = {_quoted(command)}\n" if command else f'# {key} = "{_BLANKS[key]}"\n'
+        for key, command in commands.items()
+    )
+
+
+def _quoted(text: str) -> str:
+    """A text as a TOML string.
+
+    JSON's escapes are TOML's, but for one character that only TOML forbids.
+    """
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def deliver(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Result:
+    """Commit, push and open the pull request. `publish` first gets a page on the change."""
+    services, workspace, journal = run.services, run.workspace, run.journal
+    services.frontend.step("Delivering")
+    change, planned = workspace.net_change(journal.patches()), journal.planned
+    plan = planned.plan
+    endings = {node.id: journal.endings(planned.key(node))[-1] for node in plan.nodes}
+    usage, link = services.meter.total, services.flow_run_url
+    template = RepositoryStyle.of(run.code_map, Git(workspace.root)).template
+    refused = workspace.shell.network.refused
+    report = Report(run.opened, plan, endings, verdict, change, usage, link, template, refused)
+    diff = workspace.snapshot.diff(change, "--patch", "--text") if change else ""
+    services.draft.verified = verdict.verified
+    services.draft.diff_stat = workspace.snapshot.diff(change, "--stat") if change else ""
+    if run.job.repo or services.settings.git_push:
+        refuse_added_secrets(run, change, diff)
+    services.frontend.changed(diff)
+    publish(_page(report, diff))
+
+    def recheck() -> Report:
+        nonlocal report
+        workspace.snapshot.accept(workspace.snapshot.changed())
+        services.draft.verified = False  # if it raises
+        report = replace(report, verdict=verify(run))
+        services.draft.verified = report.verdict.verified
+        publish(_page(report, diff))
+        return report
+
+    message = services.screen.scrub(report.commit_message(_credit(run)))
+    delivery = run.target.deliver(report, message, recheck)
+    tell(delivery.note, services.draft.diff_stat)
+    services.draft.branch = delivery.branch
+    services.draft.pull_request_url = delivery.pull_request_url
+    acted = any(isinstance(node, GiteaNode) for node in plan.nodes)
+    services.draft.outcome = "delivered" if delivery.changed or acted else "unchanged"
+
+    words = plan.answer or ""
+    if not delivery.changed:
+        said = (endings[n.id].output for n in plan.nodes if isinstance(n, EditNode | AgentNode))
+        words = "\n\n".join(filter(None, [words, *said])) or plan.summary or ""
+    say_in_thread(run, words)
+    outlast(lambda: reply_inline(run, plan.replies or {}, [each.path for each in change]))
+    checked = report.verification() if delivery.changed else ""
+    text = f"{report.title}\n{delivery.note} {checked}".strip()
+    text = f"{text}\n{refusals(refused)}".strip()
+    return finish(services, journal, f"{text}\n\n{words}".strip())
+
+
+def _page(report: Report, diff: str) -> str:
+    shown = fenced(clip_tokens(diff, PAGE_TOKENS), "diff")
+    return f"## {report.title}\n\n{report.summary()}\n\n{report.evidence()}\n\n### Diff\n\n{shown}"
+
+
+def answer(run: Run, reply: Answer) -> Result:
+    """End with the model's answer. A question that was asked on Gitea is answered there."""
+    say_in_thread(run, reply.text)
+    if reply.replies:
+        outlast(lambda: reply_inline(run, reply.replies, ()))
+    run.services.draft.outcome = "answered"
+    return finish(run.services, run.journal, reply.text)
+
+
+def give_up(run: Run, failure: Failure | None, words: Words | None = None) -> Result:
+    """Fail with what went wrong, and with the model's own account of it. The journal stays open."""
+    errors, said = [str(failure)] if failure else [], words.text if words else ""
+    if isinstance(words, Blocked):
+        config = suggested_config(run.workspace, given_check(run))
+        errors.insert(0, f"The environment stops this run: {line(said, 300)}")
+        said += f"\n\n{WHAT_TO_ADD}\n\n{fenced(config, 'toml')}"
+        run.journal.append(PlanRejected())
+    said = f"{said}\n\n{refusals(run.workspace.shell.network.refused)}".strip()
+    if not run.job.plan_only:
+        say_in_thread(run, said, f"stopped-{digest(said)}")
+    spent = failure and run.journal.replans() and not run.may_replan
+    more = "Raise --replans for another plan. " if spent else ""
+    kept = (
+        f"The finished work is kept, and the same command goes on. {more}{run.target.offer_work()}"
+    )
+    return run.services.conclude(f"{said}\n\n{kept}".strip(), errors)
+
+
+def _credit(run: Run) -> str | None:
+    """The person who asked, as git writes one."""
+    with suppress(GiteaError):  # They may have left, or be hidden from the token's user.
+        if run.opened.asker:
+            return "{} <{}>".format(*person(run.services.gitea, run.opened.asker))
+    return None
+
+
+def repeat_result(services: Services, journal: Journal, finished: RunFinished) -> Result:
+    """End a flow run that was retried after its journal had ended, as it ended before."""
+    services.meter.add(journal.usage())
+    services.draft = ResultDraft(
+        **{field.name: getattr(finished.result, field.name) for field in fields(ResultDraft)}
+    )
+    services.draft.nodes = [n.model_copy(update={"cached": True}) for n in finished.result.nodes]
+    return services.conclude()
+
+
+def finish(services: Services, journal: Journal, text: str, errors: Sequence[str] = ()) -> Result:
+    """End the journal and the flow. The same command then starts a new run."""
+    services.draft.text = text
+    journal.append(RunFinished(result=services.result(errors)))
+    return services.conclude(errors=errors)

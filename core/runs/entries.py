@@ -1,0 +1,150 @@
+"""The entries of a run's journal. A conversation has its own, in `agent`."""
+
+import hashlib
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from prefect_gitea.journal import Entry
+from prefect_gitea.llm.messages import Reply, Usage
+from prefect_gitea.result import Result
+from prefect_gitea.runs.plan.graph import Node, Plan
+from prefect_gitea.verify.results import Results
+from prefect_gitea.workspace.patch import Patch
+from prefect_gitea.workspace.sandbox.shell import Outcome
+
+
+class InlineComment(BaseModel):
+    """A review comment that a follow-up answers."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: int
+    path: str
+    line: int
+    """In the new file, or if it is negative, in the old one."""
+    commit: str | None = None
+    """The one that was reviewed, in which the line has that number."""
+
+
+class RunOpened(Entry):
+    """What the run is about, and where its work starts."""
+
+    kind: Literal["opened"] = "opened"
+    goal: str
+    title: str
+    repo: str | None = None
+    folder: str | None = None
+    """The user's checkout. A run in a clone has none."""
+    issue: int | None = None
+    verify: str | None = None
+    branch: str | None = None
+    base: str | None = None
+    commit: str | None = None
+    """Where the work starts."""
+    base_commit: str | None = None
+    conflicts: tuple[str, ...] = ()
+    """What merging the base branch left to resolve."""
+    asker: str | None = None
+    """The login of the person who asked."""
+    inline: tuple[InlineComment, ...] = ()
+    read_until: int | None = None
+    """The id of the thread's last event that the goal covers. Later comments are news."""
+
+
+class Baseline(Entry):
+    """How the check ended before any change."""
+
+    kind: Literal["checked"] = "checked"
+    outcome: Outcome
+    detected: bool = False
+    """Nobody gave this command; it is the project's own."""
+    results: Results = Results()
+    flaky: tuple[str, ...] = ()
+    seconds: float = 0
+    by_products: tuple[str, ...] = ()
+    """The files that it leaves behind."""
+
+
+class CheckTimedOut(Entry):
+    """A check of the changed tree did not end in time, and is not waited for so long again."""
+
+    kind: Literal["outlasted"] = "outlasted"
+    command: str
+    limit: float
+    """The seconds that it had."""
+    timeout: float
+    """The run's `--timeout` then."""
+
+
+class LossReported(Entry):
+    """The model was told of tests that no longer run, which happens once in a run."""
+
+    kind: Literal["loss_reported"] = "loss_reported"
+
+
+class ModelReplied(Entry):
+    kind: Literal["replied"] = "replied"
+    label: str
+    reply: Reply
+
+
+class PlanMade(Entry):
+    kind: Literal["planned"] = "planned"
+    plan: Plan
+    """A later revision also holds the nodes that earlier ones finished."""
+    revision: int = 0
+    inherited: dict[str, int] = Field(default_factory=dict)
+    """For each of those nodes, the revision that it comes from."""
+    by_user: bool = False
+    asked_for: bool = False
+    """The user asked the model for it, in place of a plan that they had read."""
+
+    def key(self, node: Node) -> str:
+        digest = hashlib.sha256(node.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+        return f"{digest[:16]}-{self.inherited.get(node.id, self.revision)}"
+
+
+class PlanRejected(Entry):
+    """A round of planning gave no plan, so the next round must not repeat its replies."""
+
+    kind: Literal["rejected"] = "rejected"
+
+
+class QuestionAsked(Entry):
+    """The model asked back, and planning stands still until someone answers."""
+
+    kind: Literal["asked"] = "asked"
+    text: str
+    read_until: int | None = None
+
+
+class RunFinished(Entry):
+    kind: Literal["finished"] = "finished"
+    result: Result
+
+
+class ActionStarted(Entry):
+    """A Gitea action is about to be sent."""
+
+    kind: Literal["intended"] = "intended"
+    key: str
+
+
+class NodeEnded(Entry):
+    """A node completed, or used up its attempts."""
+
+    kind: Literal["node"] = "node"
+    key: str
+    id: str
+    completed: bool
+    attempts: int
+    output: str = ""
+    result: Any = None
+    """What a Gitea action returned."""
+    command: str | None = None
+    """The command that worked, which may be a repaired one."""
+    patch: Patch = ()
+    mixed: tuple[str, ...] = ()
+    """Files of the patch that held the user's uncommitted work."""
+    usage: Usage = Usage()

@@ -1,0 +1,151 @@
+"""What every kind of node does in an attempt: act, validate, and keep the patch or roll it back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from prefect_gitea.errors import DeniedError, EditError
+from prefect_gitea.llm.budget import clip_tokens
+from prefect_gitea.llm.messages import Model
+from prefect_gitea.runs.entries import NodeEnded
+from prefect_gitea.runs.nodes.context import RunContext
+from prefect_gitea.runs.plan.brief import AttemptError, Brief, Failure
+from prefect_gitea.runs.plan.graph import Node, describe
+from prefect_gitea.story import tell
+from prefect_gitea.workspace.attempts import Attempt
+from prefect_gitea.workspace.paths import is_protected
+from prefect_gitea.workspace.snapshot import preview
+
+KEPT_OUTPUT_TOKENS = 700
+
+
+@dataclass(eq=False)
+class NodeWork:
+    """One node from attempt to attempt, each of which has the earlier failures in hand."""
+
+    run: RunContext
+    node: Node
+    key: str
+    redone: int
+    """How often the node has ended before."""
+    brief: Brief
+    parents: dict[str, NodeEnded]
+    failures: list[Failure] = field(default_factory=list)
+    objections: set[str] = field(default_factory=set)
+    """What the guards have told the model. They yield if it sends the same again."""
+    answers: list[str] = field(default_factory=list)
+    subject: str = ""
+    """What the attempts start from, by which a failure is known again in a later plan."""
+    tried: str = ""
+    """The command or the diff of the current attempt."""
+    looping: bool = False
+    strayed: bool = False
+    """Something was written out of scope while it ran beside other nodes."""
+    _same_answer: bool = False
+
+    def attempt(self, act: Callable[["NodeWork", Any], NodeEnded]) -> NodeEnded:
+        """Run `act` once. A failure that another attempt might mend is an `AttemptError`."""
+        self.subject, self.tried, self._same_answer = describe(self.node), "", False
+        try:
+            return act(self, self.node)
+        except (EditError, DeniedError) as error:
+            failure = Failure(str(error))
+        except AttemptError as error:
+            failure = error.failure
+        self.failures.append(replace(failure, tried=self.tried))
+        self.run.repeats.add(self.subject, failure, self._same_answer)
+        raise AttemptError(failure)
+
+    @property
+    def label(self) -> str:
+        """Names this node's work in the journal."""
+        return f"{self.key}/{self.redone}"
+
+    @property
+    def repeats(self) -> int:
+        return self.run.repeats.count(self.subject)
+
+    def model(self, seen: str = "") -> Model:
+        """The model, whose replies to this attempt are recorded."""
+        label = f"{self.label}/{len(self.failures)}/{seen}"
+        return self.run.journal.recording(self.run.services.model(), label)
+
+    def note(self, answer: str) -> None:
+        """Remember what is tried. A repeat gets another prompt; an older answer ends the node."""
+        self.tried = answer
+        if answer in self.answers and answer != self.answers[-1]:
+            self.looping = True
+            last = self.failures[-1]
+            what = f"The repairs went round in a loop, and were stopped. {last.what}"
+            raise AttemptError(replace(last, what=what))
+        self._same_answer = not answer or answer in self.answers
+        self.answers.append(answer)
+
+    def change(
+        self,
+        scope: Sequence[str] | None,
+        act: Callable[[Attempt], str],
+        may_stray: bool,
+        command: str | None = None,
+    ) -> NodeEnded:
+        """Let `act` change the workspace, validate that, and record it.
+
+        It runs beside other nodes first, and again alone if they may have had a part in the result.
+        """
+        workspace = self.run.workspace
+        if workspace.needs_setup(scope or ()):
+            scope = None
+        with workspace.attempts.open(scope) as attempt:
+            output = act(attempt)
+            workspace.attempts.collect(attempt)
+            if attempt.patch:
+                headline = f"Attempt {len(self.failures) + 1} makes this change:"
+                tell(headline, preview(attempt.patch, workspace.snapshot))
+            self.strayed |= may_stray and attempt.suspect
+            if not (may_stray and attempt.suspect):
+                if not (failure := self._validate(attempt)):
+                    return self._keep(attempt, output, command)
+                if not attempt.crowded:
+                    raise AttemptError(failure)
+        return self.change(None, act, may_stray, command)
+
+    def _validate(self, attempt: Attempt) -> Failure | None:
+        workspace = self.run.workspace
+        if guarded := self._protected(attempt):
+            return Failure(f"{guarded} is protected: the agent may not change it")
+        if workspace.needs_setup(change.path for change in attempt.patch):
+            outcome = workspace.set_up_again()
+            workspace.attempts.collect(attempt)
+            # A detected set-up that failed before the change says nothing against it.
+            if not (outcome.ok or workspace.setup_failure):
+                return Failure.of("After the change to the dependencies, setup", outcome)
+            if guarded := self._protected(attempt):
+                return Failure(
+                    f"The change to the dependencies makes `setup` rewrite {guarded}, which is "
+                    f"protected. A person can allow that with --unprotect {guarded}"
+                )
+        if not self.node.validation:
+            return None
+        attempt.clean = False
+        outcome = workspace.test(self.node.validation)
+        return None if outcome.ok else Failure.of("The validation", outcome)
+
+    def _protected(self, attempt: Attempt) -> str | None:
+        globs = self.run.workspace.config.protected
+        return next((c.path for c in attempt.patch if is_protected(c.path, globs)), None)
+
+    def _keep(self, attempt: Attempt, output: str, command: str | None) -> NodeEnded:
+        workspace, journal = self.run.workspace, self.run.journal
+        ended = NodeEnded(
+            key=self.key,
+            id=self.node.id,
+            completed=True,
+            attempts=len(self.failures) + 1,
+            output=clip_tokens(output, KEPT_OUTPUT_TOKENS),
+            command=command,
+            patch=attempt.patch,
+            mixed=tuple(c.path for c in attempt.patch if c.path in workspace.uncommitted),
+            usage=journal.usage(f"{self.label}/"),
+        )
+        workspace.attempts.keep(attempt, lambda: journal.append(ended))
+        return ended

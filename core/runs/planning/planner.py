@@ -1,0 +1,196 @@
+"""The investigation: the model reads, runs and edits until it has a plan or an answer.
+
+What it changed is taken out of the workspace again, and becomes the plan's first node.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from prefect_gitea.agent.chat import Chat
+from prefect_gitea.agent.entries import ToolCalled
+from prefect_gitea.agent.loop import Transcript
+from prefect_gitea.errors import ArgumentError, DeniedError, EditError, PlanError, RejectedError
+from prefect_gitea.llm.budget import clip_tokens, conventions_budget, is_small, prompt_budget
+from prefect_gitea.llm.messages import Message, Model
+from prefect_gitea.llm.prompts import render
+from prefect_gitea.runs.nodes.agent import WRITING, surroundings, work_with_tools
+from prefect_gitea.runs.nodes.context import RunContext
+from prefect_gitea.runs.plan.brief import PlanRequest
+from prefect_gitea.runs.plan.graph import EditNode, Node, PatchNode, Plan
+from prefect_gitea.runs.plan.parse import MAX_BYTES
+from prefect_gitea.runs.planning.reply import Answer, Words, read_reply
+from prefect_gitea.runs.small_model.planning import SmallPlanner, without_copied_title
+from prefect_gitea.safety.policy import Policy
+from prefect_gitea.workspace.attempts import Attempt
+from prefect_gitea.workspace.checkout import first_free
+from prefect_gitea.workspace.codemap.failure import summarize_failure
+from prefect_gitea.workspace.snapshot import as_diff
+from prefect_gitea.workspace.trackers import AttemptTracker
+
+TRIES = 3
+MAP_TOKENS = 500
+FAILURE_TOKENS = 1200
+MOST_GUESSED = 8
+ALLOW_WORK = "Let the agent edit files and run commands while it works this out?"
+
+
+class NoPlanError(RejectedError):
+    pass
+
+
+class Planner:
+    def __init__(
+        self,
+        run: RunContext,
+        model: Model,
+        request: PlanRequest,
+        admit: Callable[[Plan | Words], None],
+    ) -> None:
+        """`admit` raises for a reply that is well formed and still will not do."""
+        self._run = run
+        self._model = model
+        self._request = request
+        self._admit = admit
+        self._small = SmallPlanner(request, run.code_map) if is_small(model) else None
+        policy = run.services.policy
+        self._writing = not self._small and policy.permission("edit", WRITING["edit"]) != "no"
+
+    def plan(self, name: str, round: str, pending: list[ToolCalled]) -> Plan | Words:
+        """Go on with the conversation `name`, once the changes of `pending` calls are back."""
+        run, attempts = self._run, self._run.workspace.attempts
+        with attempts.open(None) as attempt:
+            chat = Chat(run.services, run.journal, name, AttemptTracker(attempts, attempt))
+            if not chat.has_told(round):
+                continued = bool(chat.transcript.messages)
+                *rules, asking = self._asking(continued)
+                chat.tell(round, *rules, asking if continued else self._with_background(asking))
+            chat.restore(pending)
+            for _ in range(TRIES):
+                try:
+                    self._admit(reply := self._reply(chat, attempt))
+                    return reply
+                except (PlanError, ArgumentError, DeniedError, EditError) as error:
+                    fault = str(error)
+                correction = f"{fault} Reply with a corrected plan."
+                chat.tell(f"correction/{len(chat.transcript.replies)}", correction)
+            attempts.collect(attempt)
+            if attempt.patch or not (guess := self._guess()):
+                raise NoPlanError(f"The model gave no valid plan in {TRIES} tries. {fault}")
+        self._admit(guess)
+        return guess
+
+    def _asking(self, continued: bool) -> list[Message]:
+        run, request, brief = self._run, self._request, self._request.brief
+        tokens = prompt_budget(self._model)
+        if self._small:
+            return self._small.opening(tokens)
+        facts = vars(request) | {
+            "done": request.done(),
+            "failure": brief.failure,
+            "evidence": summarize_failure(brief.evidence, min(FAILURE_TOKENS, tokens // 8)),
+        }
+        if continued:
+            return [Message(role="user", content=render("runs/planning/again", **facts))]
+        place = surroundings(run)
+        place["shell"] = place["shell"] and self._writing
+        rules = render(
+            "runs/planning/rules",
+            writing=self._writing,
+            place=place,
+            given=request.given,
+            actions=request.has_actions,
+        )
+        opening = render(
+            "runs/planning/opening",
+            **facts,
+            conventions=run.code_map.conventions(conventions_budget(self._model)),
+            map=run.code_map.map(brief.goal, brief.evidence, min(MAP_TOKENS, tokens // 8)),
+            goal=clip_tokens(brief.goal, tokens // 2),
+        )
+        return [Message(role="system", content=rules), Message(role="user", content=opening)]
+
+    def _with_background(self, opening: Message) -> Message:
+        """The opening after what the thread refers to. As one message, it is never trimmed away."""
+        found = self._run.listener.background(self._model)
+        whole = {"content": f"{found.content}\n\n{opening.content}"}
+        return found.model_copy(update=whole) if found.content else opening
+
+    def _reply(self, chat: Chat, attempt: Attempt) -> Plan | Words:
+        run, request, small = self._run, self._request, self._small
+        narrow: dict[str, Any] = {"offered": tuple, "schema": small.schema()} if small else {}
+        policy = _asking_once(run.services.policy, run.consent)
+        acting = not small and run.may_act_unplanned
+        talk = work_with_tools(
+            run, chat, self._model, writing=self._writing, acting=acting, policy=policy, **narrow
+        )
+        if talk.truncated:
+            raise PlanError("The reply was cut off at the token limit. Plan fewer nodes.")
+        run.workspace.attempts.collect(attempt)
+        reply = read_reply(talk.text, request.finished, changed=bool(attempt.patch))
+        if not isinstance(reply, Plan):
+            return reply
+        if reply.answer and not (
+            reply.nodes or reply.title or reply.summary or _meant(attempt, talk)
+        ):
+            return Answer(reply.answer, reply.replies or {})
+        reply = without_copied_title(reply) if small else reply
+        nodes = list(reply.nodes[len(request.finished) :])
+        if request.brief.failure and request.check:
+            nodes = _passable(nodes, request.check)
+            nodes = small.mended(nodes, request.check) if small else nodes
+        if attempt.patch:
+            first = self._patch_node(attempt, {node.id for node in reply.nodes})
+            after = ({"depends_on": (first.id, *node.depends_on)} for node in nodes)
+            nodes = [first, *(n.model_copy(update=a) for n, a in zip(nodes, after, strict=True))]
+        return reply.model_copy(update={"nodes": (*request.finished, *nodes)})
+
+    def _patch_node(self, attempt: Attempt, taken: set[str]) -> PatchNode:
+        fits = sum(len(c.packed) for c in attempt.patch if not c.before) <= MAX_BYTES // 2
+        diff = as_diff(attempt.patch, self._run.workspace.snapshot) if fits else ""
+        if not fits or len(diff) > MAX_BYTES // 2:
+            largest = max(attempt.patch, key=lambda change: len(change.packed)).path
+            raise PlanError(
+                f"Your changes are too large for a plan; the largest is {largest}. Undo what a "
+                "command made, and leave that to a command node."
+            )
+        files = tuple(change.path for change in attempt.patch)
+        return PatchNode(id=first_free("patch", taken.__contains__), diff=diff, files=files)
+
+    def _guess(self) -> Plan | None:
+        """With no plan from the model, one edit of the files that the goal and the failure name."""
+        request, brief = self._request, self._request.brief
+        if not (files := self._run.code_map.suspects(brief.goal, brief.evidence)[:MOST_GUESSED]):
+            return None
+        name = first_free("fix", {node.id for node in request.finished}.__contains__)
+        goal = "Reach the goal."
+        node = EditNode(id=name, instruction=goal, files=tuple(files), validation=request.check)
+        return Plan(nodes=(*request.finished, node))
+
+
+def _meant(attempt: Attempt, talk: Transcript) -> bool:
+    """Whether the model set out to change files, and did not just leave new ones behind."""
+    wrote = any(call.tool_name in ("write", "edit") and not call.is_error for call in talk.calls)
+    return wrote or any(change.before for change in attempt.patch)
+
+
+def _asking_once(policy: Policy, consent: Callable[[str], bool]) -> Policy:
+    """The policy with one question for all work in the workspace, in place of one a call."""
+    if not (confirm := policy.confirm):
+        return policy
+    ours = tuple(f"Allow {name} " for name in WRITING)
+    return replace(
+        policy, confirm=lambda q: consent(ALLOW_WORK) if q.startswith(ours) else confirm(q)
+    )
+
+
+def _passable(nodes: list[Node], check: str) -> list[Node]:
+    """The nodes, with only the last held to the whole check, which needs all of their work."""
+    awaited = {parent for node in nodes for parent in node.depends_on}
+    last = [node.id for node in nodes if node.id not in awaited]
+    return [
+        node.model_copy(update={"validation": None})
+        if node.validation == check and last != [node.id]
+        else node
+        for node in nodes
+    ]

@@ -1,0 +1,186 @@
+"""In place of a check that outlasts the time limit, running the tests that reach the change."""
+
+import posixpath
+import re
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from prefect_gitea.runs.plan.brief import CheckError, Failure
+from prefect_gitea.verify.check import Check, CheckRun
+from prefect_gitea.verify.definitions import defined_tests, holds_tests
+from prefect_gitea.verify.regressions import weigh
+from prefect_gitea.verify.tree import net_change
+from prefect_gitea.verify.verdict import SlowCheck, Verdict
+from prefect_gitea.workspace.codemap.languages import Sources
+from prefect_gitea.workspace.codemap.mentions import imported_by
+from prefect_gitea.workspace.sandbox.shell import Outcome
+
+MOST_FILES = 12
+MOST_IMPORTERS = 40
+_AFFIX = re.compile(r"^tests?[_-]|[._-](?:tests?|spec)$|^_+")
+_NAMED_BY_FOLDER = ("__init__", "index", "mod", "lib", "conftest")
+
+FILES_AT_ONCE = 4
+MUCH_FASTER = 4
+
+
+def tests_reaching(
+    root: Path, changed: Collection[str], tests: Sequence[str], paths: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Two groups of `tests`: the changed ones with the changed files' own, then others.
+
+    The others import a changed file, directly or through one more, or lie in its package.
+    """
+    sources = Sources(root)
+    code = [path for path in changed if not holds_tests(path) or "conftest" in path]
+
+    def nearest(found: Collection[str]) -> list[str]:
+        ranked = sorted(found, key=lambda test: (-_closeness(test, code), test))
+        return [
+            test for test in ranked[: 10 * MOST_FILES] if defined_tests(test, sources.text(test))
+        ]
+
+    edited = [test for test in tests if test in changed and defined_tests(test, sources.text(test))]
+    own = [
+        test
+        for path in code
+        for test in _closest(path, [t for t in tests if _is_named_after(t, path)])
+    ]
+    first = list(dict.fromkeys([*edited, *nearest(own)[:MOST_FILES]]))
+    direct = _importers(root, code, paths)
+    between = sorted(direct - set(tests), key=lambda path: (-_closeness(path, code), path))
+    indirect = _importers(root, between[:MOST_IMPORTERS], paths)
+    packages = {posixpath.dirname(path) for path in code if "/" in path or path.endswith(".go")}
+    beside = {test for test in tests if _home(test) in packages}
+    rest = set(tests) - set(first)
+    others = [test for found in (direct, indirect, beside) for test in nearest(found & rest)]
+    return first, list(dict.fromkeys(others))[:MOST_FILES]
+
+
+def _importers(root: Path, targets: Sequence[str], paths: Sequence[str]) -> set[str]:
+    if not targets:
+        return set()
+    sources, suffixes = Sources(root), {_family(path) for path in targets}
+    names = {_stem(p) for p in targets} | {_folder(p) for p in targets if p.endswith(".go")}
+    # Reading a file's imports is slow, and looking for a word in it is not.
+    words = "|".join(re.escape(name) for name in names)
+    mention = re.compile(rf"""(?m)^\s*(?:from|import|use|mod)\b.*(?:{words})|/(?:{words})["'./]""")
+    return {
+        path
+        for path in paths
+        if _family(path) in suffixes
+        and mention.search(sources.text(path))
+        and imported_by(root, path, targets)
+    }
+
+
+def _is_named_after(test: str, path: str) -> bool:
+    """`test_tax.py`, `test_billing_tax.py` and `tax.test.js` all are after `billing/tax.*`."""
+    subject, stem = _AFFIX.sub("", _stem(test)), _AFFIX.sub("", _stem(path))
+    return bool(stem) and f"_{stem}_" in f"_{subject}_".replace("-", "_").replace(".", "_")
+
+
+def _closest(path: str, tests: list[str]) -> list[str]:
+    """Of namesakes in several packages, those that share the most folders with `path`."""
+    best = max((_closeness(test, [path]) for test in tests), default=0)
+    return [test for test in tests if _closeness(test, [path]) == best]
+
+
+def _closeness(test: str, code: Sequence[str]) -> int:
+    """The most folder names of a changed file that the test's path repeats."""
+    words = set(re.split(r"[/._-]", test)) | set(test.split("/"))
+    return max((len(words.intersection(path.split("/")[:-1])) for path in code), default=0)
+
+
+def _home(test: str) -> str:
+    """The folder whose code a test lies beside."""
+    return re.sub(r"(?:^|/)(?:tests?|__tests__|spec)$", "", posixpath.dirname(test))
+
+
+def _stem(path: str) -> str:
+    stem = Path(path).stem
+    return _folder(path) or stem if stem in _NAMED_BY_FOLDER else stem
+
+
+def _folder(path: str) -> str:
+    return Path(path).parent.name
+
+
+def _family(path: str) -> str:
+    return re.sub(r"^[mc]?[jt]sx?$", "js", path.rpartition(".")[2])
+
+
+def judge_in_part(check: Check, limit: float) -> Verdict:
+    """Run the nearest tests for half of `--timeout`, and others while a quarter has not passed."""
+    timeout, started = check.run.services.settings.timeout, time.monotonic()
+    verdict, ran, unfinished = Verdict(), list[str](), list[str]()
+    for number, files in enumerate(_batches(check)):
+        if unfinished or (ran and time.monotonic() - started > timeout / 4):
+            break
+        part = _for_files(replace(check, limit=timeout / (4 if number else 2)), files)
+        if not part:
+            break
+        check.run.services.frontend.step(f"Running {part.command}")
+        if (after := part.once()).outcome.timed_out:
+            _refuse_a_hang(part, files, after)
+            unfinished += files
+        elif found := _judge(part, files, after):
+            verdict += found
+            ran += files
+    if not ran and not check.detected:
+        raise CheckError(Failure(timeout_notice(check.command, limit)))
+    slow = SlowCheck(check.command, limit, tuple(ran), tuple(unfinished))
+    return verdict + Verdict(slow=(slow,), unproven=not check.detected)
+
+
+def timeout_notice(command: str, limit: float) -> str:
+    return f"The check `{command}` outlasts the time limit of {limit:g} s (`--timeout`)"
+
+
+def _batches(check: Check) -> list[list[str]]:
+    if not check.runner:
+        return []
+    workspace = check.run.workspace
+    paths, changed = workspace.snapshot.files(), {each.path for each in net_change(check.run)}
+    tests = [path for path in paths if holds_tests(path) and check.runner.runs(path)]
+    nearest, others = tests_reaching(workspace.root, changed, tests, paths)
+    later = [others[n : n + FILES_AT_ONCE] for n in range(0, len(others), FILES_AT_ONCE)]
+    return [nearest, *later] if nearest else later
+
+
+def _for_files(check: Check, files: list[str]) -> Check | None:
+    command = check.runner and check.runner.for_files(files)
+    return replace(check, command=command) if command else None
+
+
+def _before(part: Check, files: list[str]) -> Check | None:
+    """The same tests on the tree without the change. None if all their files are new."""
+    change = net_change(part.run)
+    new = {each.path for each in change if not each.before}
+    return _for_files(replace(part, without=change), [path for path in files if path not in new])
+
+
+def _judge(part: Check, files: list[str], after: CheckRun) -> Verdict | None:
+    """What these tests say of the change. None if the runner finds none of them to run."""
+    if after.outcome.ok:
+        return weigh(part, None, after) if after.results else None
+    old = _before(part, files)
+    before = (
+        old.confirmed(old.once()) if old else CheckRun(Outcome(command=part.command, exit_code=0))
+    )
+    if before.outcome.timed_out:
+        return weigh(part, None, after)
+    if not (before.outcome.ok or before.results or after.results):
+        return None
+    return weigh(part, before, after)
+
+
+def _refuse_a_hang(part: Check, files: list[str], after: CheckRun) -> None:
+    """Raise if tests that do not finish with the change are quick without it."""
+    assert part.limit
+    old = _before(replace(part, limit=part.limit / MUCH_FASTER), files)
+    if not old or ((before := old.once()).results.passes and not before.outcome.timed_out):
+        what = f"With the change, `{part.command}` does not finish in {part.limit:g} s"
+        raise CheckError(Failure(what, after.outcome.output))
