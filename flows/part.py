@@ -4,17 +4,17 @@ from functools import partial
 
 from prefect_gitea.agent.services import Services
 from prefect_gitea.campaigns.part import Part, reporting
-from prefect_gitea.flows.solve import approve_run_and_verify, run_job, work
+from prefect_gitea.flows.solve import run_job
 from prefect_gitea.result import Result
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.delivery import finish
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.plans import make_plan
+from prefect_gitea.runs.workflow import Steps, execute_plan, work
 from prefect_gitea.settings import Options
 from prefect_gitea.tasks.campaign import post_outcome
 from prefect_gitea.tasks.services import open_services
 from prefect_gitea.tasks.states import agent_flow
-from prefect_gitea.tasks.steps import Steps
 
 
 @agent_flow("solve")
@@ -44,7 +44,7 @@ def take_part(services: Services, job: Job, part: Part) -> Result:
             if not part.is_trial:
                 return work(steps, run, reporter.on_verified)
             steps.run("plan", make_plan, run)
-            ending = approve_run_and_verify(steps, run)
+            ending = execute_plan(steps, run)
             return steps.run("deliver", reporter.judge_trial, run, ending, steps.publish)
 
         return run_job(services, part.within(job), work_on_part)

@@ -12,7 +12,7 @@ from prefect_gitea.runs.job import Job, given_plan
 from prefect_gitea.runs.opening import open_run
 from prefect_gitea.runs.plan.graph import Plan
 from prefect_gitea.runs.planning.reply import Blocked, Question
-from prefect_gitea.runs.plans import make_plan
+from prefect_gitea.runs.plans import Planned, make_plan
 from prefect_gitea.settings import Options
 from prefect_gitea.tasks.journal import name_flow_run, own_journal
 from prefect_gitea.tasks.services import open_services
@@ -43,7 +43,7 @@ def plan(
         stack.enter_context(steps.showing(run))
         if isinstance(reply := steps.run("plan", make_plan, run), Blocked):
             return give_up(run, None, reply)
-        if reply:
+        if not isinstance(reply, Planned):
             kind = "question" if isinstance(reply, Question) else "answer"
             return finish(services, journal, json.dumps({kind: reply.text}, indent=2))
         made = journal.planned.plan

@@ -11,14 +11,11 @@ from prefect.context import FlowRunContext
 
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import DeniedError
-from prefect_gitea.result import Result
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import QuestionAsked
 from prefect_gitea.runs.plan.graph import Plan
 from prefect_gitea.runs.planning.reply import Question
-from prefect_gitea.runs.replies import fail_with, post_question
 from prefect_gitea.tasks.events import emit_here
-from prefect_gitea.tasks.steps import Steps
 
 PAUSE_SECONDS = 24 * 3600
 READING = "Reading"
@@ -26,15 +23,14 @@ READING = "Reading"
 
 
 def await_approval(run: Run) -> None:
-    """Wait for a go-ahead for the current plan, if the job asks for one.
+    """Wait for a go-ahead for the current plan.
 
     A deployment's run gives up its process and its slot, and starts again from its journal.
     """
     plan, context = run.journal.planned.plan, FlowRunContext.get()
     assert context and context.flow_run
     flow_run = context.flow_run
-    waits = run.job.approval and (plan.nodes or run.job.merge_base)
-    if not waits or run.services.frontend.interactive or _is_approved(flow_run, plan):
+    if _is_approved(flow_run, plan):
         return
     if not flow_run.deployment_id and (run.services.settings.ci or not run.services.flow_run_url):
         raise DeniedError(
@@ -83,12 +79,12 @@ def _name(plan: Plan) -> str:
     return f"plan-{digest(plan.to_json())}"
 
 
-def ask_question(steps: Steps, run: Run, question: Question) -> Result:
-    """Ask on the thread. A deployment's run then gives up its process, and any other fails.
+def await_answer(run: Run, question: Question, posted: bool) -> None:
+    """Suspend a deployment's run whose question is on the thread. Any other run cannot wait.
 
-    Either starts again from its journal, and finds the answer as it finds any new comment.
+    It starts again from its journal, and finds the answer as it finds any new comment.
     """
-    posted, context = steps.run("ask", post_question, run, question), FlowRunContext.get()
+    context = FlowRunContext.get()
     assert context and context.flow_run
     once = f"{run.journal.id} {len(run.journal.all(QuestionAsked))}"
     emit_here(run.services, "question.asked", question.text, once=once)
@@ -97,7 +93,6 @@ def ask_question(steps: Steps, run: Run, question: Question) -> Result:
         run.services.say("Waiting for an answer.")
         run.services.frontend.awaiting_answer()
         suspend_flow_run(key=f"question-{run.listener.read_until or 0}-{uuid.uuid4().hex}")
-    return fail_with(run, question, posted)
 
 
 def read_until(run: FlowRun) -> int | None:

@@ -20,6 +20,7 @@ from prefect_gitea.runs.entries import Baseline
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.plan.brief import Failure
 from prefect_gitea.runs.plan.graph import CommandNode, Plan
+from prefect_gitea.runs.plans import Reason
 from prefect_gitea.verify.judge import required_checks
 from prefect_gitea.verify.verdict import Verdict
 
@@ -92,11 +93,11 @@ class Reporter:
         return finish(self.services, run.journal, said)
 
     def judge_trial(
-        self, run: Run, ending: Verdict | Failure, publish: Callable[[str], None]
+        self, run: Run, ending: Verdict | Reason, publish: Callable[[str], None]
     ) -> Result:
-        """Hand in what another repository's commands did, if that counts here."""
-        if isinstance(ending, Failure):
-            why = ending.what
+        """Deliver what another repository's commands did, if that counts here."""
+        if not isinstance(ending, Verdict):
+            why = ending.what if isinstance(ending, Failure) else "A person wants a change"
         elif not _diff(run):
             why = "They change nothing"
         elif not ending.verified and (required_checks(run) or run.journal.last(Baseline)):

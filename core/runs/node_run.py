@@ -1,8 +1,11 @@
-"""One node in a run: whether it is skipped, cached or tried, and whether it is tried again."""
+"""Running a plan's nodes: when each starts, and whether it is skipped, cached or tried again."""
 
+import queue
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Protocol
 
-from prefect_gitea.errors import AgentError, StoppedError
+from prefect_gitea.errors import AgentError, ModelError, StoppedError
 from prefect_gitea.frontend import NodeState
 from prefect_gitea.result import NodeResult
 from prefect_gitea.runs.context import Run
@@ -11,13 +14,84 @@ from prefect_gitea.runs.nodes.kinds import kind_of
 from prefect_gitea.runs.nodes.work import NodeWork
 from prefect_gitea.runs.plan.brief import AttemptError, Dependency, Failure
 from prefect_gitea.runs.plan.graph import GiteaNode, Node
+from prefect_gitea.runs.plan.schedule import Schedule
+from prefect_gitea.runs.plans import NewComment, has_news
 from prefect_gitea.story import tell
 
 
+class Executor(Protocol):
+    """Makes the attempts of nodes, side by side if it can."""
+
+    def submit(self, node: "NodeRun", on_end: Callable[[], None]) -> None:
+        """Call `node.attempt` until it succeeds or `node.may_retry` is false, then `on_end`."""
+
+    def wait(self, node: "NodeRun") -> None:
+        """Give a node a moment to end, after the run was told to stop."""
+
+    def crash(self, node: "NodeRun") -> AgentError:
+        """Return the error of a node that ended with no result."""
+
+
+def run_nodes(run: Run, executor: Executor) -> Failure | NewComment | None:
+    """Run the plan's nodes, and return why to plan again. Raise what no plan could mend.
+
+    A node is submitted only when it can start at once.
+    """
+    planned, services = run.journal.planned, run.services
+    schedule, nodes = Schedule(planned.plan), {node.id: node for node in planned.plan.nodes}
+    started: dict[str, NodeRun] = {}
+    running: set[str] = set()
+    ended: queue.SimpleQueue[str] = queue.SimpleQueue()
+    errors: list[AgentError] = []
+    interrupted = False
+
+    def start(name: str) -> None:
+        started[name] = NodeRun(run, nodes[name], [nodes[p] for p in schedule.parents[name]])
+        executor.submit(started[name], lambda: ended.put(name))
+        running.add(name)
+
+    try:
+        while True:
+            halted = services.stop.is_set() or any(
+                error.passing or not isinstance(error, ModelError) for error in errors
+            )
+            has_slot = len(running) < services.settings.concurrency
+            if not (halted or interrupted) and has_slot and (ready := schedule.take()):
+                if ready.id in planned.inherited and planned.key(ready) in run.node_results:
+                    schedule.finish(ready.id)
+                elif has_news(run, now=isinstance(ready, GiteaNode)):
+                    interrupted = True
+                else:
+                    start(ready.id)
+            elif running:
+                done = started[ended.get()]
+                running.remove(done.node.id)
+                schedule.finish(done.node.id)
+                if done.fatal or done.key not in run.node_results:
+                    errors.append(done.fatal or executor.crash(done))
+            else:
+                break
+    except BaseException:
+        services.stop.set()
+        for name in running:
+            executor.wait(started[name])
+        raise
+    finally:
+        run.list_nodes()
+    services.raise_if_stopped()
+    if errors:
+        raise errors[0]
+    failure = failure_of([started[name] for name in nodes if name in started])
+    return failure or (NewComment() if interrupted or has_news(run, now=False) else None)
+
+
 class NodeRun:
+    """One node of a run, from its first attempt to its result."""
+
     def __init__(self, run: Run, node: Node, parents: list[Node]) -> None:
         journal, key = run.journal, run.journal.planned.key
         self.node = node
+        self.parents = parents
         self.key = key(node)
         self.failure: Failure | None = None
         """Why its last attempt failed, once it has no more."""
@@ -54,7 +128,7 @@ class NodeRun:
             raise
 
     def _still_finished(self) -> NodeEnded | None:
-        """The node's earlier completion. If its files changed since, it must validate again."""
+        """Find the node's earlier completion. If its files changed since, validate it again."""
         ended, validation = self._run.journal.finished(self.key), self.node.validation
         if ended and validation and self._run.altered.intersection(_paths(ended)):
             return ended if self._run.workspace.check(validation).ok else None
@@ -95,7 +169,7 @@ class NodeRun:
 
 
 def failure_of(nodes: list[NodeRun]) -> Failure | None:
-    """The first few failures of these nodes, as one."""
+    """Join the first few failures of these nodes into one."""
     if not (failures := [node.failure for node in nodes if node.failure][:5]):
         return None
     what = "; ".join(f"Node {failure.what}" for failure in failures)

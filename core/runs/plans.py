@@ -1,10 +1,13 @@
-"""A run's plans: the first, those for what is left after a failure, and leave to run them."""
+"""Asking the model for a run's plans: `make_plan` for the first, and `replan` for each later one.
 
-from dataclasses import replace
+`workflow.py` decides when. What the model reads of a failure is in `planning/again.md`.
+"""
+
+from dataclasses import dataclass, replace
 
 from prefect_gitea.agent.entries import MessagesSent, UserMessage
 from prefect_gitea.digest import digest
-from prefect_gitea.errors import DeniedError, ModelError, PlanError
+from prefect_gitea.errors import ModelError, PlanError
 from prefect_gitea.llm.budget import is_small
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import Baseline, LossReported, PlanMade, PlanRejected, QuestionAsked
@@ -21,8 +24,49 @@ from prefect_gitea.verify.results import Loss
 from prefect_gitea.workspace.git import Git
 
 
-def make_plan(run: Run) -> Words | None:
-    """Put a plan into the journal, unless one is there or the goal is only a question."""
+@dataclass(frozen=True)
+class LostTests:
+    """The check passes, but tests that ran before the change no longer run."""
+
+    loss: Loss
+
+
+@dataclass(frozen=True)
+class NewComment:
+    """A maintainer has said something that the plan does not take into account."""
+
+
+@dataclass(frozen=True)
+class Objection:
+    """The user has read the plan, and wants it changed."""
+
+    text: str
+
+
+Reason = Failure | LostTests | NewComment | Objection
+"""Why a run plans again. A `Failure` is that of a node or of the check."""
+
+
+@dataclass(frozen=True)
+class Planned:
+    """The journal's current plan is ready to run."""
+
+
+@dataclass(frozen=True)
+class NoPlan:
+    """The model has no further plan."""
+
+    failure: Failure | None = None
+    """What stays broken."""
+    words: Answer | Blocked | None = None
+    """What the model said instead."""
+
+
+Outcome = Planned | Question | NoPlan
+
+
+def make_plan(run: Run) -> Planned | Words:
+    """Put the first plan into the journal. A resumed run has one, and goes on with it."""
     journal, given = run.journal, run.job.plan
     ready = given or (Plan(nodes=()) if _only_a_clean_merge(run) else None)
     if not journal.last(PlanMade):
@@ -34,10 +78,9 @@ def make_plan(run: Run) -> Words | None:
         if given and given != journal.binding_plan.plan:
             _admit(run, given)
             journal.append(journal.revised(given))
-        asked = any(
-            isinstance(entry, QuestionAsked) for entry in journal.since(PlanMade, PlanRejected)
-        )
-        return plan_on(run) if asked else None
+        recent = journal.since(PlanMade, PlanRejected)
+        asked = any(isinstance(entry, QuestionAsked) for entry in recent)
+        return _continue_from_comments(run) if asked else Planned()
     plan = ready or _ask(run)
     if isinstance(plan, Answer) and run.job.merge_base:  # The merge is still to be delivered.
         plan = Plan(nodes=(), answer=plan.text or None)
@@ -45,120 +88,110 @@ def make_plan(run: Run) -> Words | None:
         return plan
     _admit(run, plan)
     journal.append(PlanMade(plan=plan, by_user=bool(given)))
-    return None
+    return Planned()
 
 
-def plan_what_is_left(run: Run, failure: Failure) -> bool | Words:
-    """Plan the remaining work. With no plan it returns False, or what the model said instead."""
+def may_replan(run: Run, reason: Reason) -> bool:
+    """Tell whether `--replans` allows another plan. One that a person asks for is never refused."""
+    match reason:
+        case Failure():
+            return run.may_replan or has_news(run)
+        case LostTests():
+            return run.may_replan and not run.journal.last(LossReported)
+        case NewComment() | Objection():
+            return True
+
+
+def replan(run: Run, reason: Reason) -> Outcome:
+    """Tell the model why the plan will not do, and put its next plan into the journal."""
+    match reason:
+        case Failure():
+            return _plan_repair(run, reason)
+        case LostTests(loss):  # Asked once. The change is delivered even if they stay lost.
+            outcome = _plan_repair(run, as_failure(loss))
+            words = outcome.words if isinstance(outcome, NoPlan) else outcome
+            if isinstance(words, Words):
+                _say(run, words.text, "lost-tests")
+            run.journal.append(LossReported())
+            return outcome if isinstance(outcome, Planned) else NoPlan()
+        case NewComment():
+            run.failure = None
+            reply = _continue_from_comments(run)
+            return NoPlan(words=reply) if isinstance(reply, Blocked) else reply
+        case Objection(text):
+            if isinstance(plan := _ask(run, text), Plan):
+                following = run.journal.following(plan)
+                run.journal.append(following.model_copy(update={"asked_for": True}))
+            else:  # The model only answers, so the plan stands.
+                run.services.say(plan.text)
+                run.journal.append(PlanRejected())
+            return Planned()
+
+
+def has_news(run: Run, now: bool = True) -> bool:
+    """Tell whether a maintainer has commented since the plan was made. `now` asks Gitea afresh."""
+    run.listener.news(now)
+    said = (entry for entry in run.journal.since(PlanMade) if isinstance(entry, UserMessage))
+    return run.services.has_model and any(message.steers for message in said)
+
+
+def _plan_repair(run: Run, failure: Failure) -> Outcome:
+    """Show the model what failed, and have it plan the remaining work."""
     services = run.services
     if not services.has_model:
-        return False
+        return NoPlan(failure)
     services.say(f"{failure.what.removesuffix('.')}. Planning what is left.")
     # A refused reply has no output, and the planner still needs to see what is broken.
     run.failure = replace(failure, output=failure.output.strip() or run.brief().evidence)
     try:
-        plan = _ask(run)
+        reply = _ask(run)
     except (NoPlanError, ModelError) as error:
         if error.passing:
             raise
         services.say(f"No new plan: {error}")
-        return False
-    if isinstance(plan, Question):
-        return plan
-    if not isinstance(plan, Plan) or len(plan.nodes) == len(run.journal.finished_nodes()):
-        run.journal.append(PlanRejected())
-        return False if isinstance(plan, Plan) else plan
-    _follow_with(run, plan)
-    return True
-
-
-def plan_for_lost_tests(run: Run, lost: Loss) -> bool:
-    """Ask the model, once, to bring back the tests that no longer run. True if it has a plan."""
-    if run.journal.last(LossReported):
-        return False
-    planned = plan_what_is_left(run, as_failure(lost))
-    if not isinstance(planned, bool):
-        run.services.say(planned.text)
-        say_in_thread(run, planned.text, "lost-tests")
-    run.journal.append(LossReported())
-    return planned is True
-
-
-def has_news(run: Run, now: bool = True) -> bool:
-    """Whether someone who may ask has said what the plan does not take into account."""
-    run.listener.news(now)
-    said = (entry for entry in run.journal.since(PlanMade) if isinstance(entry, UserMessage))
-    return run.services.has_model and any(heard.steers for heard in said)
-
-
-def plan_for_news(run: Run) -> Blocked | Question | None:
-    run.failure = None
-    return plan_on(run)
-
-
-def plan_on(run: Run) -> Blocked | Question | None:
-    """Let the model go on from what people have said. If it only answers, the plan stands."""
-    reply = _ask(run)
-    run.failure = None
-    if isinstance(reply, Plan) and reply.answer and _adds_nothing(reply, run.journal.planned.plan):
-        reply = Answer(reply.answer)
-    if isinstance(reply, Plan):
-        _follow_with(run, reply)
-    elif isinstance(reply, Answer):
-        run.services.say(reply.text)
-        say_in_thread(run, reply.text, f"answer-{digest(reply.text)}")
-        _follow_with(run, run.journal.planned.plan)
-    else:
+        return NoPlan(failure)
+    if isinstance(reply, Question):
         return reply
-    return None
+    if isinstance(reply, Plan) and len(reply.nodes) != len(run.journal.finished_nodes()):
+        return _adopt(run, reply)
+    run.journal.append(PlanRejected())
+    return NoPlan(failure, None if isinstance(reply, Plan) else reply)
+
+
+def _continue_from_comments(run: Run) -> Planned | Blocked | Question:
+    """Let the model go on from what people have said. If it only answers, the plan stands."""
+    reply, current = _ask(run), run.journal.planned.plan
+    run.failure = None
+    if isinstance(reply, Plan) and reply.answer and _adds_nothing(reply, current):
+        reply = Answer(reply.answer)
+    if isinstance(reply, Answer):
+        _say(run, reply.text, f"answer-{digest(reply.text)}")
+        reply = current
+    return _adopt(run, reply) if isinstance(reply, Plan) else reply
 
 
 def _adds_nothing(reply: Plan, plan: Plan) -> bool:
-    """Whether a reply is a plan only because the model's earlier edits still wait in one."""
+    """Tell whether a reply is a plan only because it repeats the model's earlier edits."""
     return not (reply.title or reply.summary) and all(node in plan.nodes for node in reply.nodes)
 
 
-def _follow_with(run: Run, plan: Plan) -> None:
-    """Make it the current plan. The check stays, and so do the words that it does not replace."""
-    planned = run.journal.planned
+def _adopt(run: Run, plan: Plan) -> Planned:
+    """Make it the current plan. The check stays, and so do the texts that it does not replace."""
+    current = run.journal.planned.plan
     kept = {
-        "verify": planned.plan.verify,
-        "title": plan.title or planned.plan.title,
-        "summary": plan.summary or planned.plan.summary,
-        "answer": plan.answer or planned.plan.answer,
-        "replies": (planned.plan.replies or {}) | (plan.replies or {}) or None,
+        "verify": current.verify,
+        "title": plan.title or current.title,
+        "summary": plan.summary or current.summary,
+        "answer": plan.answer or current.answer,
+        "replies": (current.replies or {}) | (plan.replies or {}) or None,
     }
     run.journal.append(run.journal.following(plan.model_copy(update=kept)))
+    return Planned()
 
 
-def plan_otherwise(run: Run, objection: str) -> None:
-    """Have the model change its plan as the user asks. If it only answers, the plan stands."""
-    plan = _ask(run, objection)
-    if not isinstance(plan, Plan):
-        run.services.say(plan.text)
-        run.journal.append(PlanRejected())
-    else:
-        run.journal.append(run.journal.following(plan).model_copy(update={"asked_for": True}))
-
-
-def ask_permission(run: Run) -> str | None:
-    """Show the plan, and ask once for all that it needs. Returns what the user wants changed."""
-    planned, policy, frontend = run.journal.planned, run.services.policy, run.services.frontend
-    run.list_nodes()
-    asked = admit(run, planned.plan, policy)
-    frontend.planned(planned.plan)
-    if not asked and not (run.job.approval and frontend.interactive):
-        return None
-    if run.journal.binding_plan.by_user or not run.services.has_model:
-        answer: bool | str = frontend.confirm("Run this plan?")
-    else:
-        answer = frontend.discuss("Run this plan?")
-    if isinstance(answer, str):
-        return answer
-    if not answer:
-        raise DeniedError("The plan was not approved. --fresh makes a new one.")
-    policy.approved.update(asked)
-    return None
+def _say(run: Run, text: str, name: str) -> None:
+    run.services.say(text)
+    say_in_thread(run, text, name)
 
 
 def _only_a_clean_merge(run: Run) -> bool:
@@ -166,6 +199,7 @@ def _only_a_clean_merge(run: Run) -> bool:
 
 
 def _ask(run: Run, objection: str = "") -> Plan | Words:
+    """Run the planner until the model gives an acceptable reply."""
     services, journal, baseline = run.services, run.journal, run.journal.last(Baseline)
     model, plans = services.model(services.settings.planner), journal.all(PlanMade)
     style = RepositoryStyle.of(run.code_map, Git(run.workspace.root))
@@ -200,7 +234,7 @@ def _ask(run: Run, objection: str = "") -> Plan | Words:
     services.frontend.step("Planning")
     # A capable model's conversation goes on from plan to plan. A small one copies its old answers.
     new = f"plan/{len(plans)}/{len(journal.all(PlanRejected))}"
-    begun = (told.chat for told in journal.all(MessagesSent) if told.chat.startswith("plan/"))
+    begun = (sent.chat for sent in journal.all(MessagesSent) if sent.chat.startswith("plan/"))
     chat = f"small-{new}" if is_small(model) else next(begun, new)
     try:
         planner = Planner(run, model, request, acceptable)

@@ -7,7 +7,7 @@ from prefect_gitea.llm.budget import clip_bytes, clip_tokens
 from prefect_gitea.markdown import line
 from prefect_gitea.runs.identity import identify, in_session
 from prefect_gitea.runs.job import Job
-from prefect_gitea.runs.plans import make_plan, plan_what_is_left
+from prefect_gitea.runs.plans import Planned, make_plan, replan
 from prefect_gitea.safety.screen import Screen
 from prefect_gitea.settings import Settings
 from prefect_gitea.verify.judge import required_checks
@@ -40,7 +40,7 @@ def test_a_new_plan_inherits_finished_nodes_and_owes_the_users_validations(tmp_p
     model.script({"verify": "true", "nodes": [command("other", "true")]})
     with opened(Job(directory=checkout(tmp_path, {}), plan=given), attempts=1) as run:
         make_plan(run)
-        assert plan_what_is_left(run, run_nodes(run))
+        assert replan(run, run_nodes(run)) == Planned()
         assert run.journal.planned.inherited == {"good": 0}
         assert required_checks(run) == ["false", "ls"]
 

@@ -10,7 +10,8 @@ from prefect_gitea.llm.messages import estimate_tokens
 from prefect_gitea.runs.delivery import deliver
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.plan.brief import CheckError
-from prefect_gitea.runs.plans import ask_permission, make_plan, plan_otherwise, plan_what_is_left
+from prefect_gitea.runs.plans import Planned, make_plan, replan
+from prefect_gitea.runs.workflow import ask_permission
 from prefect_gitea.verify.judge import verify
 from tests.support.context import opened, run_nodes
 from tests.support.model import Raw, call
@@ -108,7 +109,7 @@ def test_a_failed_check_goes_back_into_the_same_conversation(project, model):
         run_nodes(run)
         with pytest.raises(CheckError) as failed:
             verify(run)
-        assert plan_what_is_left(run, failed.value.failure)
+        assert replan(run, failed.value.failure) == Planned()
         assert run_nodes(run) is None and verify(run).verified
         made = run.journal.planned.plan
     before, after = model.requests[1:3]
@@ -186,7 +187,7 @@ def test_the_user_allows_the_work_once_and_may_answer_the_plan_in_words(project,
     model.script([MEND_ADD, call("bash", command="true")], DONE, MEND_NEG, DONE)
     with opened(project, frontend=user) as run:
         make_plan(run)
-        plan_otherwise(run, ask_permission(run))
+        replan(run, ask_permission(run))
         assert ask_permission(run) is None and run_nodes(run) is None
         [node] = run.journal.planned.plan.nodes
     assert [question.split()[0] for question in user.asked] == ["Let", "Run", "Run"]

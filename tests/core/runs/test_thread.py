@@ -14,7 +14,7 @@ from prefect_gitea.runs.identity import identify
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.plan.brief import Failure
 from prefect_gitea.runs.planning.reply import Answer, Question
-from prefect_gitea.runs.plans import has_news, make_plan, plan_for_news, plan_what_is_left
+from prefect_gitea.runs.plans import NewComment, Planned, has_news, make_plan, replan
 from prefect_gitea.runs.replies import post_question, reply_inline
 from prefect_gitea.triggers.install import Place, install_label
 from tests.support.browser import Browser
@@ -149,7 +149,7 @@ def test_a_question_keeps_the_edits_and_only_a_maintainer_answers_it(repo, name,
         Talk(speaker, 1).say("ok")
 
     with opened(job, stored) as run:
-        assert make_plan(run) is None and not has_news(run)
+        assert make_plan(run) == Planned() and not has_news(run)
 
     assert run.journal.planned.plan.nodes[0].files == ("note.txt",)
     assert sum("Which note?" in body for body in issue.comments()) == 1
@@ -208,10 +208,10 @@ def test_a_question_in_a_re_plan_goes_on_there_and_repeats_no_node(repo, name, m
     with opened(job, stored) as run:
         make_plan(run)
         run_nodes(run)
-        post_question(run, plan_what_is_left(run, Failure("The check failed")))
+        post_question(run, replan(run, Failure("The check failed")))
     issue.say("Because")
     with opened(job, stored) as run:
-        assert make_plan(run) is None
+        assert make_plan(run) == Planned()
     assert [node.id for node in run.journal.planned.plan.nodes] == ["a", "patch"]
     assert "Because" in model.requests[2].messages[-1]["content"]
 
@@ -233,7 +233,7 @@ def test_a_comment_reaches_the_model_before_its_reply_is_final_and_before_delive
         assert "keep it short" in model.requests[2].messages[-1]["content"]
         assert run_nodes(run) is None and not has_news(run)
         issue.say("Add more.txt too")
-        assert has_news(run) and plan_for_news(run) is None and not has_news(run)
+        assert has_news(run) and replan(run, NewComment()) == Planned() and not has_news(run)
         assert run_nodes(run) is None and (run.workspace.root / "more.txt").exists()
         assert "Add more.txt too" in run.brief().goal
     thumbs = [bool(repo.call("issue_get_comment_reactions", id=each)) for each in said]
