@@ -10,9 +10,9 @@ OPENING = """\
 <!-- `make docs` writes this page from core/settings.py and cli/arguments.py. -->
 # Options
 
-Each option is also [a variable and a key of the config file](settings.md): `--max-steps` is
-`GITEA_AGENT_MAX_STEPS` and `max-steps`. **On a pool** says where to give it so that it reaches
-[a work pool's runs](settings.md#served-runs).
+Each option is also [a variable and a key of the config file](start.md#keep-your-settings):
+`--max-steps` is `GITEA_AGENT_MAX_STEPS` and `max-steps`. **On a pool** says where to give it
+so that it reaches [a work pool's runs](operating.md#several-machines).
 """
 TITLES = {"job": "The job", "serve": "Serving", "run": "Runs", "model": "The model"}
 ROUTES = {

@@ -21,8 +21,8 @@ def example(page, language):
 
 def test_the_plan_and_the_repository_settings_load(tmp_path):
     files = {
-        "p.yaml": example("docs/plans.md", "yaml"),
-        ".gitea/agent.toml": example("docs/run.md", "toml"),
+        "p.yaml": example("docs/run.md", "yaml"),
+        ".gitea/agent.toml": example("docs/verification.md", "toml"),
     }
     checkout(tmp_path, files)
     assert read_plan(tmp_path / "p.yaml").parents()["link"] == ("note",)
@@ -52,7 +52,15 @@ def test_the_reference_has_a_row_for_each_option():
     assert sorted(rows) == sorted(map(flag, Settings.model_fields))
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_every_link_between_pages_leads_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    patterns = ["*.md", "docs/*.md", "benchmarks/**/README.md", "deployments/**/README.md"]
+    for page in (page for pattern in patterns for page in ROOT.glob(pattern)):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page} links to {path}"
+            assert not anchor or anchor in anchors(target), f"{page} links to {path}#{anchor}"

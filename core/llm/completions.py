@@ -1,6 +1,8 @@
 """Chat completions, in all the dialects of the servers that offer it.
 
-This reads the events itself, since pydantic-ai loses some dialects: see docs/models.md.
+This reads the events itself. pydantic-ai 2.84's chat model fails our tests of Gemini's calls and
+signatures, OpenRouter's reasoning, calls that are streamed in turns, and the token counts of Gemini
+and DeepSeek.
 """
 
 import json

@@ -1,4 +1,4 @@
-# `python3 configure.py` writes the .env that this file reads. See docs/compose.md.
+# `python3 configure.py` writes the .env that this file reads. See README.md.
 name: gitea-agent
 
 x-agent: &agent
