@@ -1,14 +1,16 @@
-"""Waiting out a passing fault of Gitea, git, the model or Prefect."""
+"""The one retry policy, for passing faults of Gitea, git, the model and Prefect."""
 
 import random
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from time import monotonic
-from typing import TypeVar
+from typing import Self, TypeVar
+
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from prefect_gitea.errors import AgentError, StoppedError
 from prefect_gitea.scope import scoped
@@ -16,72 +18,116 @@ from prefect_gitea.scope import scoped
 T = TypeVar("T")
 LONGEST_PAUSE = 8
 RETRY_SECONDS = 120
-"""How long a request's own few retries may take, with no patience behind them."""
+"""How long a request's guaranteed retries may take, whatever the patience."""
+
+
+@dataclass(eq=False)
+class RetryableError(Exception):
+    """Asks `RetryPolicy.call` for another attempt."""
+
+    error: AgentError
+    """What is raised if there is to be none."""
+    retries: int = 0
+    """How many retries are guaranteed, even with no patience."""
+    first_pause: float = 0.2
+    patient: bool = True
+    """Whether to go on after those, while the patience lasts."""
 
 
 @dataclass(frozen=True)
-class Patience:
-    """How long a run waits for what is away. Outside a run there is none."""
+class RetryPolicy:
+    """Retries with growing pauses for `patience` seconds. Outside a run there is no patience."""
 
-    seconds: float = 0
+    patience: float = 0
     stop: threading.Event = field(default_factory=threading.Event)
-    say: Callable[[str], None] = lambda _: None
-
-    def active(self) -> AbstractContextManager[None]:
-        return scoped(_active, self)
+    announce: Callable[[str], None] = lambda _: None
 
     @staticmethod
-    def current() -> "Patience":
-        return _active.get(None) or Patience()
+    def current() -> "RetryPolicy":
+        return _current.get(None) or RetryPolicy()
 
+    def active(self) -> AbstractContextManager[None]:
+        return scoped(_current, self)
 
-_active: ContextVar[Patience] = ContextVar("patience")
+    def brief(self) -> Self:
+        """Return the policy with only the guaranteed retries, which a stopped run makes too."""
+        return replace(self, patience=0, stop=threading.Event())
 
-
-class Backoff:
-    """The growing pauses between the tries of one request.
-
-    It allows `retries` in any case, and more while the patience lasts.
-    """
-
-    def __init__(
-        self, retries: int = 0, first_pause: float = 0.2, patience: Patience | None = None
-    ) -> None:
-        self.tries = 0
-        self._retries = retries
-        self._pause = first_pause
-        self._patience = patience or Patience.current()
-        self._began: float | None = None
-        self._told = False
-
-    def wait(self, fault: AgentError, patient: bool = True) -> bool:
-        """Pause after a failed try. Returns False, at once, if there is to be no other."""
-        patience, self._began = self._patience, self._began or monotonic()
-        self.tries += 1
-        spare = self.tries <= self._retries
-        pause = self._pause * random.uniform(0.75, 1)
-        self._pause = min(2 * self._pause, LONGEST_PAUSE)
-        if fault.until:
-            asked = (fault.until - datetime.now(UTC)).total_seconds()
-            pause = max(asked, 0 if spare else pause)
-        limit = max(patience.seconds if patient else 0, RETRY_SECONDS if spare else 0)
-        if fault.waited or monotonic() - self._began + pause > limit:
-            fault.waited = True
-            return False
-        if not (spare or self._told):
-            self._told = True
-            patience.say(f"{fault} Trying again for up to {patience.seconds:,.0f} s.")
-        if patience.stop.wait(pause):
-            raise StoppedError("The run was stopped.")
-        return True
-
-
-def outlast(act: Callable[[], T], patience: Patience | None = None) -> T:
-    """Call `act` until no passing fault stops it. One that writes must first look for its write."""
-    backoff = Backoff(patience=patience)
-    while True:
+    def call(self, attempt: Callable[[], T]) -> T:
+        """Call `attempt` until it raises no `RetryableError`, or the retries are used up."""
+        schedule = _Schedule(self)
+        retrying = Retrying(
+            retry=retry_if_exception_type(RetryableError),
+            wait=schedule.pause,
+            stop=schedule.is_over,
+            before_sleep=schedule.announce,
+            sleep=self._sleep,
+            reraise=True,
+        )
         try:
-            return act()
-        except AgentError as fault:
-            if not (fault.passing and backoff.wait(fault)):
-                raise
+            return retrying(attempt)
+        except RetryableError as last:
+            last.error.waited = True
+            raise last.error from None
+
+    def _sleep(self, seconds: float) -> None:
+        if self.stop.wait(seconds):
+            raise StoppedError("The run was stopped.")
+
+
+_current: ContextVar[RetryPolicy] = ContextVar("retry_policy")
+
+
+def with_retries(action: Callable[[], T]) -> T:
+    """Repeat `action` after each passing fault. One that writes must first look for its write."""
+
+    def attempt() -> T:
+        try:
+            return action()
+        except AgentError as error:
+            if error.passing:
+                raise RetryableError(error) from error
+            raise
+
+    return RetryPolicy.current().call(attempt)
+
+
+class _Schedule:
+    """Tenacity's callbacks for one call. Time counts from its first failure, which may be slow."""
+
+    def __init__(self, policy: RetryPolicy) -> None:
+        self._policy = policy
+        self._first_failure: float | None = None
+        self._announced = False
+
+    def pause(self, state: RetryCallState) -> float:
+        failure = _failure(state)
+        growing = wait_exponential(failure.first_pause, LONGEST_PAUSE)(state)
+        pause = growing * random.uniform(0.75, 1)
+        if not failure.error.until:
+            return pause
+        asked = (failure.error.until - datetime.now(UTC)).total_seconds()
+        return max(asked, 0 if _is_guaranteed(state) else pause)
+
+    def is_over(self, state: RetryCallState) -> bool:
+        failure, self._first_failure = _failure(state), self._first_failure or monotonic()
+        patience = self._policy.patience if failure.patient else 0
+        limit = max(patience, RETRY_SECONDS if _is_guaranteed(state) else 0)
+        elapsed = monotonic() - self._first_failure
+        return failure.error.waited or elapsed + state.upcoming_sleep > limit
+
+    def announce(self, state: RetryCallState) -> None:
+        if not (self._announced or _is_guaranteed(state)):
+            self._announced = True
+            error, seconds = _failure(state).error, self._policy.patience
+            self._policy.announce(f"{error} Trying again for up to {seconds:,.0f} s.")
+
+
+def _failure(state: RetryCallState) -> RetryableError:
+    failure = state.outcome and state.outcome.exception()
+    assert isinstance(failure, RetryableError)
+    return failure
+
+
+def _is_guaranteed(state: RetryCallState) -> bool:
+    return state.attempt_number <= _failure(state).retries

@@ -26,7 +26,7 @@ from prefect_gitea.markdown import line
 from prefect_gitea.settings import Settings
 from prefect_gitea.tasks import liveness
 from prefect_gitea.tasks.journal import TAG
-from prefect_gitea.tasks.outage import is_deleted, patiently
+from prefect_gitea.tasks.outage import is_deleted, retry_prefect
 from prefect_gitea.tasks.progress import REQUEST
 from prefect_gitea.tasks.waiting import READING, is_reading, plan_precedes, read_until
 from prefect_gitea.triggers.effects import (
@@ -181,7 +181,7 @@ class Dispatcher:
         body = wanted.model_dump(mode="json", exclude_unset=True)
         where: Any = f"/deployments/{deployment}/create_flow_run"
         with self._creating:
-            answer = patiently(lambda: self.client.request("POST", where, json=body))
+            answer = retry_prefect(lambda: self.client.request("POST", where, json=body))
         return FlowRun.model_validate(answer.json())
 
     def _control(self, thread: Thread, control: ControlRun) -> None:

@@ -12,7 +12,7 @@ from prefect_gitea.errors import AgentError, UsageError
 from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.llm.budget import is_small
 from prefect_gitea.result import Result
-from prefect_gitea.retry import outlast
+from prefect_gitea.retry import with_retries
 from prefect_gitea.reviews.diff import MOST_PARTS, in_parts, left_out
 from prefect_gitea.reviews.earlier import (
     EarlierReviews,
@@ -156,4 +156,4 @@ def _post(services: Services, pull: Pull, review: Review) -> bool:
     services.frontend.step("Posting the review")
     repo = services.gitea.repo(pull.repo)
     with FileLock(services.settings.home / "review.lock"):
-        return outlast(lambda: post_once(repo, pull, review, services.screen.scrub))
+        return with_retries(lambda: post_once(repo, pull, review, services.screen.scrub))

@@ -11,7 +11,7 @@ from prefect.client.schemas.filters import ArtifactFilter
 
 from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import AgentError
-from prefect_gitea.tasks.outage import patiently
+from prefect_gitea.tasks.outage import retry_prefect
 
 DESCRIPTIONS = {
     "plan": "The plan",
@@ -34,7 +34,7 @@ def publish(services: Services, key: str, page: str) -> None:
 def put_artifact(run: UUID, key: str, description: str, page: str) -> None:
     """Keep one artifact of this key for the flow run, however often it is started."""
     with get_client(sync_client=True) as client:
-        patiently(lambda: _put(client, run, key, description, page))
+        retry_prefect(lambda: _put(client, run, key, description, page))
 
 
 def _put(client: SyncPrefectClient, run: UUID, key: str, description: str, page: str) -> None:

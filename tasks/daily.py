@@ -19,7 +19,7 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 
 from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import AgentError, WaitError
-from prefect_gitea.retry import outlast
+from prefect_gitea.retry import with_retries
 from prefect_gitea.tasks.events import emit_here
 from prefect_gitea.tasks.lease import can_reschedule
 
@@ -43,7 +43,7 @@ class DailyBudget:
     def admit(self) -> None:
         """Return when a call may be made. A run that a worker can start again leaves instead."""
         services, pause = self._services, 0.0
-        while wait := outlast(self._used_up):
+        while wait := with_retries(self._used_up):
             if (services.served and self._is_deployed) or services.settings.ci:
                 raise wait
             if not pause:

@@ -25,7 +25,7 @@ from prefect_gitea.runs.entries import RunFinished, RunOpened
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.journal import Journal
 from prefect_gitea.tasks.lease import Lease
-from prefect_gitea.tasks.outage import patiently
+from prefect_gitea.tasks.outage import retry_prefect
 from prefect_gitea.tasks.storage import RunStorage
 
 TAG = "gitea-agent"
@@ -51,7 +51,7 @@ def own_journal(services: Services, identity: str) -> Iterator[Journal]:
             if journal.last(RunFinished) or not journal.last(RunOpened):
                 with suppress(httpx.HTTPError, ObjectNotFound, AgentError):
                     if _registered(client, name) == storage.flow_run_id:
-                        patiently(lambda: client.delete_variable_by_name(name))
+                        retry_prefect(lambda: client.delete_variable_by_name(name))
 
 
 def name_flow_run(services: Services, job: Job, opened: RunOpened) -> None:
@@ -85,7 +85,7 @@ def register(own: RunStorage, name: str) -> UUID:
 
 
 def _registered(client: SyncPrefectClient, name: str) -> UUID | None:
-    variable = patiently(lambda: client.read_variable_by_name(name))
+    variable = retry_prefect(lambda: client.read_variable_by_name(name))
     return UUID(str(variable.value)) if variable else None
 
 

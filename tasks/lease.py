@@ -25,7 +25,7 @@ from pydantic import BaseModel, Field
 from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import AgentError, PrefectAwayError, StoppedError, UsageError
 from prefect_gitea.lifecycle import FINAL, Phase, Status
-from prefect_gitea.retry import Patience
+from prefect_gitea.retry import RetryPolicy
 from prefect_gitea.runs.journal import Journal
 from prefect_gitea.scope import scoped
 from prefect_gitea.tasks.liveness import (
@@ -39,7 +39,7 @@ from prefect_gitea.tasks.liveness import (
     record_death,
     settle,
 )
-from prefect_gitea.tasks.outage import client_retries, patiently
+from prefect_gitea.tasks.outage import client_retries, retry_prefect
 from prefect_gitea.tasks.storage import RunStorage
 
 LOOK_SECONDS = 2
@@ -204,7 +204,7 @@ class Lease:
     def _look(self) -> None:
         asked = time.time()
         try:
-            run = patiently(lambda: self._client.read_flow_run(self._run.id))
+            run = retry_prefect(lambda: self._client.read_flow_run(self._run.id))
         except ObjectNotFound:
             self._status = DELETED
         else:
@@ -225,7 +225,8 @@ class Lease:
         The wait for the server also sees to it that Prefect can then record the run's end.
         """
         self._look()
-        with (Patience() if self._services.stop.is_set() else Patience.current()).active():
+        policy = RetryPolicy.current()
+        with (policy.brief() if self._services.stop.is_set() else policy).active():
             if not self._status.lets_work(self._token):
                 self._status = settle(self._client, self._run.id, dead=self._token)
             if self._status.owner in (self._token, None):

@@ -21,7 +21,7 @@ from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.states import AwaitingRetry, Cancelled, Cancelling, Completed, Crashed, Failed
 
 from prefect_gitea.lifecycle import FINAL, OWNED, Event, Phase, Record, Status, replay
-from prefect_gitea.tasks.outage import patiently
+from prefect_gitea.tasks.outage import retry_prefect
 
 GAVE_UP = "GaveUp"
 AWAITING_RESUME = "AwaitingResume"
@@ -50,14 +50,14 @@ LOCK_FILE_SECONDS = 7 * 86_400
 
 
 def read_status(client: SyncPrefectClient, run: UUID) -> Status:
-    states = patiently(lambda: client.read_flow_run_states(run))
+    states = retry_prefect(lambda: client.read_flow_run_states(run))
     history = sorted(states, key=lambda state: state.timestamp)
     return replay(map(_record, history)) if history else DELETED
 
 
 def propose(client: SyncPrefectClient, run: UUID, state: State[Any], force: bool = False) -> None:
     """Offer a state. Unless forced, Prefect takes no crash on top of a cancel or an end."""
-    patiently(lambda: client.set_flow_run_state(run, state, force=force))
+    retry_prefect(lambda: client.set_flow_run_state(run, state, force=force))
 
 
 def settle(client: SyncPrefectClient, run: UUID, dead: str | None = None) -> Status:

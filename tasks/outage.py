@@ -1,13 +1,12 @@
-"""Waiting for a Prefect server that is away.
+"""Retrying requests to a Prefect server that is away.
 
-What a run stores goes through `patiently`. Any other request has the retries of Prefect's client,
-of which a flow gets as many as its patience lasts.
+What a run stores goes through `retry_prefect`. The requests of Prefect's engine have only the
+retries of its client, so a flow sets their number to match its patience.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -17,8 +16,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.settings.models.client import ClientSettings
 
 from prefect_gitea.errors import AgentError, PrefectAwayError, unforeseen
-from prefect_gitea.retry import Backoff, Patience
-from prefect_gitea.scope import scoped
+from prefect_gitea.retry import RetryableError, RetryPolicy
 
 T = TypeVar("T")
 BUSY_RETRIES = 9
@@ -26,15 +24,12 @@ BUSY_RETRIES = 9
 _AWAY = (408, 429, 502, 503, 504)
 
 
-@dataclass
-class _Retries:
-    """A flow's own settings of the client, which reads them anew for each request."""
+@dataclass(frozen=True, kw_only=True)
+class _FlowPolicy(RetryPolicy):
+    """A flow's policy, with its own settings of the client, which reads them for each request."""
 
     client: ClientSettings
-    usual: int
-
-
-_flow: ContextVar[_Retries] = ContextVar("retries")
+    usual_retries: int
 
 
 @contextmanager
@@ -47,38 +42,49 @@ def client_retries(number: int) -> Iterator[ClientSettings]:
 
 
 @contextmanager
-def riding_out(seconds: float) -> Iterator[None]:
-    """Give a flow the retries that last so long. The client pauses for 2, 4, 8 s and so on."""
-    needed = math.ceil(math.log2(seconds + 2)) - 1
+def flow_retries(seconds: float) -> Iterator[None]:
+    """Give a flow's client the retries that last so long. It pauses for 2, 4, 8 s and so on."""
+    needed, outer = math.ceil(math.log2(seconds + 2)) - 1, RetryPolicy.current()
     usual = max(get_settings_context().settings.client.max_retries, needed)
-    with client_retries(usual) as client, scoped(_flow, _Retries(client, usual)):
-        yield
+    with client_retries(usual) as client:
+        own = _FlowPolicy(
+            outer.patience, outer.stop, outer.announce, client=client, usual_retries=usual
+        )
+        with own.active():
+            yield
 
 
-def patiently(request: Callable[[], T], patience: Patience | None = None) -> T:
+def retry_prefect(request: Callable[[], T], policy: RetryPolicy | None = None) -> T:
     """Make a request that can be repeated, until the server answers.
 
-    Once the server has outlasted the flow's patience, every request gets one try until it is
-    back, so that the flow's last words do not each wait as long again.
+    Once the flow has given up on the server, a request with no `policy` of its own gets one attempt
+    until the server is back, so that the flow's last requests do not each wait as long again.
     """
-    flow = _flow.get(None)
-    given_up = bool(flow and not flow.client.max_retries and not patience)
-    busy, gone = Backoff(BUSY_RETRIES, 0.05, patience), Backoff(2, patience=patience)
-    while True:
+    current = RetryPolicy.current()
+    flow = current if isinstance(current, _FlowPolicy) else None
+    given_up = bool(flow and not flow.client.max_retries and not policy)
+
+    def attempt() -> T:
         try:
             with client_retries(0):
-                answer = request()
+                return request()
         except (httpx.HTTPError, ObjectNotFound) as raised:
             error = raised.http_exc if isinstance(raised, ObjectNotFound) else raised
             if not (fault := _away(error)):
                 raise
-            backoff = busy if isinstance(error, httpx.HTTPStatusError) else gone
-            if given_up or not backoff.wait(fault):
-                raise _giving_up(fault) from None
-        else:
-            if flow:
-                flow.client.max_retries = flow.usual
-            return answer
+            if given_up:
+                raise fault from None
+            if isinstance(error, httpx.HTTPStatusError):
+                raise RetryableError(fault, BUSY_RETRIES, first_pause=0.05) from None
+            raise RetryableError(fault, retries=2) from None
+
+    try:
+        answer = (policy or current).call(attempt)
+    except PrefectAwayError as fault:
+        raise _giving_up(fault) from None
+    if flow:
+        flow.client.max_retries = flow.usual_retries
+    return answer
 
 
 def is_deleted(error: ObjectNotFound) -> bool:
@@ -99,7 +105,7 @@ def explained(error: Exception) -> AgentError:
 
 def _giving_up(fault: PrefectAwayError) -> PrefectAwayError:
     fault.waited = True
-    if flow := _flow.get(None):
+    if isinstance(flow := RetryPolicy.current(), _FlowPolicy):
         flow.client.max_retries = 0
     return fault
 

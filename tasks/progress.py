@@ -20,7 +20,7 @@ from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.markdown import LISTED, code, fenced, inert, line
 from prefect_gitea.result import Result
 from prefect_gitea.runs.plan.graph import PatchNode, Plan, describe
-from prefect_gitea.tasks.outage import patiently
+from prefect_gitea.tasks.outage import retry_prefect
 from prefect_gitea.triggers.status import (
     DELETED,
     failed,
@@ -153,7 +153,7 @@ class Progress(Frontend):
             return
         state = None
         with suppress(PrefectAwayError), get_client(sync_client=True) as client:
-            state = patiently(lambda: client.read_flow_run(self._run.id).state)
+            state = retry_prefect(lambda: client.read_flow_run(self._run.id).state)
         # A run that leaves to wait has not ended. Its comment stays open, for the receiver to stop.
         waits = self.stop.is_set() and self._held
         if not waits and (status := self._stopped_there()):

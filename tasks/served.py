@@ -28,11 +28,11 @@ from prefect_gitea.errors import (
     WaitError,
 )
 from prefect_gitea.gitea.client import Gitea
-from prefect_gitea.retry import Patience
+from prefect_gitea.retry import RetryPolicy
 from prefect_gitea.runs.job import Job
 from prefect_gitea.settings import Options, Route, Settings, routed
 from prefect_gitea.tasks.lease import Lease, can_reschedule, is_paused_by_hand
-from prefect_gitea.tasks.outage import explained, patiently
+from prefect_gitea.tasks.outage import explained, retry_prefect
 from prefect_gitea.tasks.progress import REQUEST, Progress
 from prefect_gitea.tasks.services import open_services
 from prefect_gitea.workspace.clone import describe_repository
@@ -78,7 +78,7 @@ def rescheduling(run: FlowRun, services: Services, progress: Progress) -> Iterat
             raise
         Lease.current().fence()
         waiting.message = services.worded(str(error))
-        with Patience().active():  # It may be Gitea that is away.
+        with RetryPolicy.current().brief().active():  # It may be Gitea that is away.
             progress.awaiting_comeback(waiting.message, waiting.state_details.scheduled_time)
         with get_client(sync_client=True) as client:
             # Not forced, so that a run which is being cancelled stays so.
@@ -90,13 +90,13 @@ def _state_of(run: FlowRun, hours: float, services: Services, progress: Progress
     with get_client(sync_client=True) as client:
         read = partial(client.read_flow_run, run.id)
         try:
-            now = patiently(read, Patience())
+            now = retry_prefect(read, RetryPolicy())
         except PrefectAwayError as away:
             if not hours:
                 raise
-            with Patience().active():
+            with RetryPolicy.current().brief().active():
                 progress.awaiting_comeback(str(away), None)
-            now = patiently(read, Patience(hours * 3600, services.stop))
+            now = retry_prefect(read, RetryPolicy(hours * 3600, services.stop))
     assert now.state
     return now.state
 

@@ -4,6 +4,7 @@ import logging
 import traceback
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 
 from prefect.exceptions import Abort
@@ -17,7 +18,7 @@ from prefect_gitea.blocks.llm import LLM
 from prefect_gitea.errors import BudgetError, PrefectAwayError, StoppedError
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.result import Result, RunError
-from prefect_gitea.retry import Patience
+from prefect_gitea.retry import RetryPolicy
 from prefect_gitea.runs.pages import cost_page
 from prefect_gitea.settings import Options, Settings
 from prefect_gitea.story import Story, tell
@@ -27,7 +28,7 @@ from prefect_gitea.tasks.events import emit_here
 from prefect_gitea.tasks.expiry import expire
 from prefect_gitea.tasks.lease import TRUSTED_SECONDS, Lease
 from prefect_gitea.tasks.logs import story_of
-from prefect_gitea.tasks.outage import explained, riding_out
+from prefect_gitea.tasks.outage import explained, flow_retries
 from prefect_gitea.tasks.states import reason
 
 
@@ -49,7 +50,7 @@ def open_services(
     story: Story = story_of(services)
     if settings.daily_tokens or settings.daily_repo_tokens:
         services.meter.shared = DailyBudget(services)
-    with story.active(), riding_out(settings.patience), _concluding(services):
+    with story.active(), flow_retries(settings.patience), _concluding(services):
         yield services
 
 
@@ -58,8 +59,13 @@ def _concluding(services: Services) -> Iterator[None]:
     lease = Lease(services)
     services.fence, services.meter.fence = lease.fence, partial(lease.fence, TRUSTED_SECONDS)
     try:
-        patience = Patience(services.settings.patience, services.stop, services.say)
-        with patience.active(), lease.held(), closing(services):
+        policy = replace(
+            RetryPolicy.current(),
+            patience=services.settings.patience,
+            stop=services.stop,
+            announce=services.say,
+        )
+        with policy.active(), lease.held(), closing(services):
             expire(services)
             yield
     except RunError as failed:

@@ -8,7 +8,7 @@ import httpx
 from prefect.client.orchestration import SyncPrefectClient
 
 from prefect_gitea.errors import AgentError
-from prefect_gitea.tasks.outage import patiently
+from prefect_gitea.tasks.outage import retry_prefect
 
 EVERY = 1_000_000
 
@@ -36,7 +36,7 @@ class RunStorage:
             return True
 
         try:
-            return patiently(store)
+            return retry_prefect(store)
         except httpx.HTTPError as error:
             # A key that is refused and not there: the flow run is gone.
             if isinstance(error, httpx.HTTPStatusError) and error.response.status_code == 404:
@@ -45,8 +45,8 @@ class RunStorage:
 
     def starting(self, prefix: str) -> dict[str, str]:
         run = self.flow_run_id
-        found = patiently(lambda: self.client.filter_flow_run_input(run, prefix, EVERY, set()))
+        found = retry_prefect(lambda: self.client.filter_flow_run_input(run, prefix, EVERY, set()))
         return dict(sorted((each.key, each.value) for each in found))
 
     def label(self, labels: Mapping[str, str | float]) -> None:
-        patiently(lambda: self.client.update_flow_run_labels(self.flow_run_id, dict(labels)))
+        retry_prefect(lambda: self.client.update_flow_run_labels(self.flow_run_id, dict(labels)))

@@ -11,7 +11,7 @@ import httpx
 
 from prefect_gitea.errors import GiteaError, UsageError
 from prefect_gitea.gitea.request import ApiRequest
-from prefect_gitea.retry import Backoff
+from prefect_gitea.retry import RetryableError, RetryPolicy
 
 API = "/api/v1"
 LARGEST_RESPONSE = 100 * 2**20
@@ -34,6 +34,14 @@ class ApiResponse:
         asked = self.headers.get("Retry-After", "")
         error.waited = self.waited
         return error.as_passing(self.status in AWAY, float(asked) if asked.isdecimal() else None)
+
+
+class _StatusError(GiteaError):
+    """A response whose status calls for a retry."""
+
+    def __init__(self, url: str, response: ApiResponse) -> None:
+        super().__init__(f"Gitea at {url} answered {response.status}.")
+        self.response = response
 
 
 def base_url(given: str) -> str:
@@ -142,23 +150,27 @@ class Connection:
         self, request: ApiRequest, repeatable: bool, login: tuple[str, str] | None
     ) -> ApiResponse:
         """Send with retries: if it is not `repeatable`, only while it cannot have happened."""
-        backoff = Backoff(self._retries)
-        while True:
+
+        def attempt() -> ApiResponse:
             try:
                 response = self._once(request, login)
             except httpx.RequestError as error:
                 unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
                 fault = self._unreachable(error, in_doubt=not (repeatable or unsent))
+                if not (fault.passing and (repeatable or unsent)):
+                    raise fault from None
                 # An address where nothing has ever answered is more likely wrong than away.
                 patient = self._has_answered or not unsent
-                if not (fault.passing and (repeatable or unsent) and backoff.wait(fault, patient)):
-                    raise fault from None
-            else:
-                if (status := response.status) not in ((500, *AWAY) if repeatable else (429,)):
-                    return response
-                fault = response.marked(GiteaError(f"Gitea at {self.url} answered {status}."))
-                if not backoff.wait(fault, patient=fault.passing):
-                    return replace(response, waited=True)
+                raise RetryableError(fault, self._retries, patient=patient) from None
+            if response.status in ((500, *AWAY) if repeatable else (429,)):
+                fault = response.marked(_StatusError(self.url, response))
+                raise RetryableError(fault, self._retries, patient=fault.passing)
+            return response
+
+        try:
+            return RetryPolicy.current().call(attempt)
+        except _StatusError as last:
+            return replace(last.response, waited=True)
 
     def _once(self, request: ApiRequest, login: tuple[str, str] | None) -> ApiResponse:
         url = f"{self.url}{API}{request.target}"

@@ -10,7 +10,7 @@ from prefect_gitea.gitea.once import marked, recover
 from prefect_gitea.gitea.responses import suppress_status
 from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.markdown import MARK
-from prefect_gitea.retry import outlast
+from prefect_gitea.retry import with_retries
 from prefect_gitea.settings import Settings
 
 
@@ -36,7 +36,7 @@ def comment_once(repo: Gitea, number: int, body: str, name: str) -> Any:
         earlier = recover(repo, action, arguments, marker)
         return earlier.result or repo.call(action, **marked(action, arguments, marker))
 
-    return outlast(look_and_post)
+    return with_retries(look_and_post)
 
 
 def find_open(repo: Gitea, base: str, head: str, numbered: bool = False) -> Any:

@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Set
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from prefect_gitea.digest import digest
@@ -23,7 +23,7 @@ from prefect_gitea.llm.failures import (
 )
 from prefect_gitea.llm.messages import Message, Reply, Request, Usage
 from prefect_gitea.llm.presets import Preset, context_size, cost, offered_models, preset_at
-from prefect_gitea.retry import RETRY_SECONDS, Backoff, Patience
+from prefect_gitea.retry import RETRY_SECONDS, RetryableError, RetryPolicy
 from prefect_gitea.settings import Api, ModelProfile, ReasoningEffort
 
 log = logging.getLogger(__name__)
@@ -59,6 +59,21 @@ _ADVICE: dict[Kind | int | None, str] = {
     404: "Check --model and OPENAI_BASE_URL.",
 }
 """By the failure's kind, or else by its status."""
+
+
+@dataclass
+class _Call:
+    """What the attempts at one request have found and cost so far."""
+
+    quirks: frozenset[Quirk]
+    attempts: int = 0
+    wasted: Usage = field(default_factory=Usage)
+
+
+class _FailedAttemptError(ModelError):
+    def __init__(self, message: str, failure: ExchangeError) -> None:
+        super().__init__(message)
+        self.failure = failure
 
 
 class EndpointModel:
@@ -111,24 +126,29 @@ class EndpointModel:
     def complete(self, request: Request) -> Reply:
         if len(request.tools) > MOST_TOOLS:
             raise ModelError(f"A model takes at most {MOST_TOOLS} tools, not {len(request.tools)}.")
-        patience = replace(Patience.current(), stop=self._endpoint.stop)
-        quirks, backoff = self.quirks, Backoff(RETRIES, FIRST_PAUSE, patience)
-        wasted = Usage()
+        call, policy = _Call(self.quirks), replace(RetryPolicy.current(), stop=self._endpoint.stop)
+        try:
+            return policy.call(lambda: self._attempt(request, call))
+        except _FailedAttemptError as last:
+            raise self._explained(last.failure, call).caused_by(last) from None
+
+    def _attempt(self, request: Request, call: _Call) -> Reply:
+        """Ask once, and again at once for each quirk that a refusal shows."""
+        call.attempts += 1
         while True:
             try:
-                reply = self._ask(request, quirks)
+                reply = self._ask(request, call.quirks)
             except ExchangeError as failure:
-                wasted += self._priced(failure.usage) if failure.usage else Usage()
+                call.wasted += self._priced(failure.usage) if failure.usage else Usage()
                 if failure.kind == "stale thinking" and self._drop_thinking(request):
                     continue
-                if quirk := next(self._quirks_behind(failure, request, quirks), None):
-                    quirks |= {quirk}
-                else:
-                    self._back_off(failure, backoff, quirks)
+                if not (quirk := next(self._quirks_behind(failure, request, call.quirks), None)):
+                    raise self._classified(failure, call.quirks) from None
+                call.quirks |= {quirk}
             else:
                 self._has_answered = True
-                self._learn(quirks)
-                return reply.model_copy(update={"usage": wasted + reply.usage})
+                self._learn(call.quirks)
+                return reply.model_copy(update={"usage": call.wasted + reply.usage})
 
     def _api(self, quirks: Set[Quirk]) -> Api:
         told = "wants responses" in quirks
@@ -220,28 +240,32 @@ class EndpointModel:
                 self._notify(f"{self.name} refused the images, so it goes on without them.")
             self.quirks |= quirks
 
-    def _back_off(self, failure: ExchangeError, backoff: Backoff, quirks: Set[Quirk]) -> None:
-        """Wait for the next try, or raise if there is to be none."""
-        status, kind, described = failure.status, failure.kind, self._describe(failure)
+    def _classified(self, failure: ExchangeError, quirks: Set[Quirk]) -> Exception:
+        """Return the error that ends an attempt, which is retryable if another may succeed."""
         # Without a stream, a slow reply looks like a silent endpoint.
         slow = isinstance(failure, NoTokenError) and "no stream" in quirks
-        passing = kind == "outage" and not slow
-        fault = ModelError(described).as_passing(passing, failure.wait)
+        passing = failure.kind == "outage" and not slow
+        error = _FailedAttemptError(self._describe(failure), failure)
+        error.as_passing(passing, failure.wait)
+        log.info("%s", error)
         # An address where nothing has ever answered is more likely wrong than away.
         self._has_answered |= not isinstance(failure, NoConnectionError)
-        log.info("%s", described)
-        patient = passing and self._has_answered
-        if (passing or kind == "garbled") and backoff.wait(fault, patient):
-            return
-        tried = f"It was tried {backoff.tries} times." if backoff.tries > 1 else ""
+        if passing or failure.kind == "garbled":
+            return RetryableError(error, RETRIES, FIRST_PAUSE, passing and self._has_answered)
+        return error
+
+    def _explained(self, failure: ExchangeError, call: _Call) -> ModelError:
+        """Return the error of a call that has failed for good, with advice."""
+        status, kind, described = failure.status, failure.kind, self._describe(failure)
+        tried = f"It was tried {call.attempts} times." if call.attempts > 1 else ""
         asked = failure.wait or 0
         pause = f"It asks for a pause of {asked:.0f} s." if asked > RETRY_SECONDS else ""
         offered = ""
         if status == 404 or kind == "unknown model":
-            offered = offered_models(self._endpoint, self.name, self._api(quirks))
+            offered = offered_models(self._endpoint, self.name, self._api(call.quirks))
         parts = [described, tried, pause, _ADVICE.get(kind) or _ADVICE.get(status), offered]
         error = ContextError if kind == "overflow" else ModelError
-        raise error(" ".join(filter(None, parts))).caused_by(fault) from None
+        return error(" ".join(filter(None, parts)))
 
     def _describe(self, failure: ExchangeError) -> str:
         key = self._endpoint.key

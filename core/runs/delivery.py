@@ -12,7 +12,7 @@ from prefect_gitea.errors import BlockedError, GiteaError
 from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.markdown import fenced, line
 from prefect_gitea.result import Result, ResultDraft
-from prefect_gitea.retry import outlast
+from prefect_gitea.retry import with_retries
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import PlanRejected, RunFinished
 from prefect_gitea.runs.journal import Journal
@@ -130,7 +130,7 @@ def deliver(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Resul
         said = (endings[n.id].output for n in plan.nodes if isinstance(n, EditNode | AgentNode))
         words = "\n\n".join(filter(None, [words, *said])) or plan.summary or ""
     say_in_thread(run, words)
-    outlast(lambda: reply_inline(run, plan.replies or {}, [each.path for each in change]))
+    with_retries(lambda: reply_inline(run, plan.replies or {}, [each.path for each in change]))
     checked = report.verification() if delivery.changed else ""
     text = f"{report.title}\n{delivery.note} {checked}".strip()
     text = f"{text}\n{refusals(refused)}".strip()
@@ -146,7 +146,7 @@ def answer(run: Run, reply: Answer) -> Result:
     """End with the model's answer. A question that was asked on Gitea is answered there."""
     say_in_thread(run, reply.text)
     if reply.replies:
-        outlast(lambda: reply_inline(run, reply.replies, ()))
+        with_retries(lambda: reply_inline(run, reply.replies, ()))
     run.services.draft.outcome = "answered"
     return finish(run.services, run.journal, reply.text)
 

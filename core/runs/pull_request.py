@@ -9,7 +9,7 @@ from prefect_gitea.errors import GiteaError
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.issues import find_open
 from prefect_gitea.markdown import line
-from prefect_gitea.retry import outlast
+from prefect_gitea.retry import with_retries
 from prefect_gitea.runs.description import described
 from prefect_gitea.runs.report import Report, without_ci_switches
 from prefect_gitea.safety.policy import Tier
@@ -34,7 +34,7 @@ def publish(
         pull = repo.call("repo_get_pull_request", index=number)
     else:
         body = described(summary, evidence)
-        pull = outlast(partial(_open, repo, opened.base, opened.branch, report.title, body))
+        pull = with_retries(partial(_open, repo, opened.base, opened.branch, report.title, body))
     if pull["user"]["login"] == bot:
         if follow_up and not (changed and report.plan.summary):
             summary = ""

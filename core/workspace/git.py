@@ -15,7 +15,7 @@ import git
 import psutil
 
 from prefect_gitea.errors import GitError, StoppedError, UsageError, full_disk
-from prefect_gitea.retry import outlast
+from prefect_gitea.retry import with_retries
 from prefect_gitea.workspace.sandbox.reaper import MARKER
 
 # Found before any command runs: PATH may lead into the workspace, as with an active .venv.
@@ -94,7 +94,7 @@ class Git:
         return None if globbing.run("check-ignore", ".", check=False) else Path(top)
 
     def output(self, *args: str, check: bool = True, stdin: Iterable[str] = ()) -> bytes:
-        return outlast(lambda: self._once(args, check, stdin))
+        return with_retries(lambda: self._once(args, check, stdin))
 
     def _once(self, args: Sequence[str], check: bool, stdin: Iterable[str]) -> bytes:
         with tempfile.TemporaryFile() as records:

@@ -3,7 +3,7 @@ from prefect import flow
 from prefect.client.orchestration import SyncPrefectClient
 
 from prefect_gitea.errors import PrefectAwayError
-from prefect_gitea.tasks.outage import riding_out
+from prefect_gitea.tasks.outage import flow_retries
 from prefect_gitea.tasks.storage import RunStorage
 from tests.support.gitea_proxy import DROP, gitea_proxy
 
@@ -23,7 +23,7 @@ def test_a_write_survives_lost_answers_and_a_server_given_up_on_gets_one_try(pre
     with (
         gitea_proxy(prefect.url) as proxy,
         SyncPrefectClient(f"{proxy.url}/api", auth_string=prefect.login) as client,
-        riding_out(0),
+        flow_retries(0),
     ):
         storage = RunStorage(client, client.create_flow_run(flow(lambda: None, name="kept")).id)
         proxy.faults += [DROP, (502, {}), (404, {})]

@@ -8,7 +8,7 @@ from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, ArgumentError, DeniedError, GiteaError
 from prefect_gitea.gitea.once import marked, recover
 from prefect_gitea.markdown import MARK
-from prefect_gitea.retry import outlast
+from prefect_gitea.retry import with_retries
 from prefect_gitea.runs.entries import ActionStarted, NodeEnded
 from prefect_gitea.runs.nodes.context import RunContext
 from prefect_gitea.runs.nodes.work import NodeWork
@@ -39,7 +39,7 @@ def act(work: NodeWork, node: GiteaNode) -> NodeEnded:
         arguments = filled(node.arguments, {name: p.result for name, p in work.parents.items()})
         if leftover := run.services.screen.leftover(json.dumps(arguments, default=str)):
             raise DeniedError(f"{leftover} is a placeholder that cannot be restored.")
-        result = outlast(lambda: _send_once(work, node, arguments))
+        result = with_retries(lambda: _send_once(work, node, arguments))
     except (ArgumentError, GiteaError) as error:
         if isinstance(error, GiteaError) and (error.passing or (error.status or 0) // 100 != 4):
             raise  # The outcome is open, and stays so in the journal.

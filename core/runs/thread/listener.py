@@ -17,7 +17,7 @@ from prefect_gitea.gitea.status import event_of
 from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.llm.budget import clip_tokens, is_small, prompt_budget
 from prefect_gitea.llm.messages import Message, Model
-from prefect_gitea.retry import Patience
+from prefect_gitea.retry import RetryPolicy
 from prefect_gitea.runs.entries import QuestionAsked, RunOpened
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.journal import Journal
@@ -110,7 +110,7 @@ class Listener:
                 if now:
                     self._look(self.thread())
                 else:
-                    with suppress(GiteaError), Patience().active():
+                    with suppress(GiteaError), RetryPolicy.current().brief().active():
                         self._look(self.thread())
         return self._journal.all(UserMessage)
 

@@ -8,7 +8,7 @@ from prefect_gitea.llm import adapter
 from prefect_gitea.llm.adapter import EndpointModel
 from prefect_gitea.llm.cache import ReplyCache
 from prefect_gitea.llm.messages import Message, Request
-from prefect_gitea.retry import Patience
+from prefect_gitea.retry import RetryPolicy
 from tests.support.gateway import gateway
 from tests.support.model import Chunks, Raw, Said, call, delta
 from tests.support.vendors import APIS, Anthropic, OpenAI, OpenRouter
@@ -21,7 +21,7 @@ TOOLS = [{"type": "function", "function": {"name": "read", "parameters": {"type"
 def patient(monkeypatch):
     """As a served run is, so that whatever is taken for an outage is sent again."""
     monkeypatch.setattr(adapter, "FIRST_PAUSE", 0.001)
-    with Patience(60).active():
+    with RetryPolicy(60).active():
         yield
 
 

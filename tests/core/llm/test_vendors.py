@@ -8,7 +8,7 @@ from prefect_gitea.errors import ContextError, ModelError, StoppedError
 from prefect_gitea.llm import presets
 from prefect_gitea.llm.adapter import EndpointModel
 from prefect_gitea.llm.messages import Message, Reply, Request, ToolCall
-from prefect_gitea.retry import Patience
+from prefect_gitea.retry import RetryPolicy
 from tests.support import vendors
 from tests.support.gateway import gateway
 from tests.support.model import Chunks, Raw, Said, Silence, call, delta
@@ -235,5 +235,5 @@ def test_keeping_the_connection_alive_is_no_progress(model):
 
 def test_a_rate_limit_is_waited_out_beyond_the_usual_attempts(model):
     model.script(*[Raw(429, "Slow down", {"Retry-After": "0"})] * 4, "Hi")
-    with Patience(120).active():
+    with RetryPolicy(120).active():
         assert client(model, None).complete(Request(ASKED)).text == "Hi"

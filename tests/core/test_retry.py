@@ -10,7 +10,7 @@ from prefect_gitea.errors import AgentError, GitError, ModelError, StoppedError,
 from prefect_gitea.gitea.issues import comment_once
 from prefect_gitea.llm.adapter import EndpointModel
 from prefect_gitea.llm.messages import Message, Request
-from prefect_gitea.retry import LONGEST_PAUSE, Backoff, Patience, outlast
+from prefect_gitea.retry import LONGEST_PAUSE, RetryPolicy, with_retries
 from prefect_gitea.workspace.git import Git
 from tests.support.gitea_proxy import DROP, LATE_502, gitea_proxy
 from tests.support.model import Raw
@@ -30,7 +30,7 @@ class NoSleep(threading.Event):
 
 @pytest.fixture
 def stop():
-    with Patience(120, stop := NoSleep()).active():
+    with RetryPolicy(120, stop := NoSleep()).active():
         yield stop
 
 
@@ -52,10 +52,14 @@ def repo(proxy, gitea_server, name):
     return gitea.repo(name)
 
 
+def away():
+    raise AgentError("Away.").as_passing()
+
+
 def test_pauses_grow_to_a_ceiling_and_the_wait_is_announced_once():
     stop, said = NoSleep(), []
-    backoff = Backoff(patience=Patience(120, stop, said.append))
-    assert all(backoff.wait(AgentError("Away.").as_passing()) for _ in range(9))
+    with RetryPolicy(120, stop, said.append).active():
+        assert with_retries(lambda: away() if len(stop.pauses) < 9 else "Back") == "Back"
     assert stop.pauses[:6] == sorted(stop.pauses[:6]) and stop.pauses[0] < 1
     assert LONGEST_PAUSE / 2 < max(stop.pauses) <= LONGEST_PAUSE
     assert said == ["Away. Trying again for up to 120 s."]
@@ -66,17 +70,31 @@ def test_a_fault_that_outlasts_the_patience_is_not_waited_for_again_further_out(
 
     def fail():
         tries.append(1)
-        raise AgentError("Away.").as_passing()
+        with RetryPolicy.current().brief().active():
+            with_retries(away)
 
     with pytest.raises(AgentError, match="Away") as caught:
-        outlast(lambda: outlast(fail, Patience(0)))
+        with_retries(fail)
     assert (len(tries), stop.pauses, caught.value.passing) == (1, [], True)
 
 
 def test_a_stop_ends_the_wait(stop):
     stop.set()
     with pytest.raises(StoppedError):
-        Backoff().wait(AgentError("Away.").as_passing())
+        with_retries(away)
+
+
+def test_the_patience_counts_from_the_first_failure_however_slow_that_was(stop, monkeypatch):
+    now = [1000]
+    monkeypatch.setattr("prefect_gitea.retry.monotonic", lambda: now[0])
+
+    def slow():
+        now[0] += 300
+        away()
+
+    with pytest.raises(AgentError, match="Away"):
+        with_retries(slow)
+    assert len(stop.pauses) == 1
 
 
 def test_gitea_is_waited_for_but_a_401_is_not(stop, proxy, repo, name):
