@@ -7,7 +7,6 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from prefect_gitea.errors import AgentError
-from prefect_gitea.llm.messages import ModelUsage
 
 RunEnd = Literal["delivered", "answered", "unchanged"]
 RepoStatus = Literal[
@@ -17,6 +16,26 @@ RepoStatus = Literal[
 
 class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+
+class ModelUsage(_Frozen):
+    """One model's part of a usage."""
+
+    model: str
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    """In US dollars, where the price is known."""
+
+    def __add__(self, other: "ModelUsage") -> "ModelUsage":
+        return ModelUsage(
+            model=self.model,
+            calls=self.calls + other.calls,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
 
 
 class CallResult(_Frozen):

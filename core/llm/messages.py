@@ -7,27 +7,7 @@ from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
-
-class ModelUsage(BaseModel):
-    """One model's part of a usage."""
-
-    model_config = ConfigDict(frozen=True)
-
-    model: str
-    calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: float | None = None
-    """In US dollars, where the price is known."""
-
-    def __add__(self, other: "ModelUsage") -> "ModelUsage":
-        return ModelUsage(
-            model=self.model,
-            calls=self.calls + other.calls,
-            input_tokens=self.input_tokens + other.input_tokens,
-            output_tokens=self.output_tokens + other.output_tokens,
-            cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
-        )
+from prefect_gitea.result import ModelUsage
 
 
 class Usage(BaseModel):

@@ -10,7 +10,7 @@ from pathlib import Path
 from prefect_gitea.agent.calls import CallRecord
 from prefect_gitea.agent.chat import Chat
 from prefect_gitea.agent.services import Services
-from prefect_gitea.agent.tools.coding import shortened
+from prefect_gitea.agent.tools.coding import BY_SHELL, shortened
 from prefect_gitea.agent.tools.reading import FolderRules, Reader
 from prefect_gitea.agent.tools.toolbox import Toolbox, built_in, tools_of
 from prefect_gitea.digest import digest
@@ -25,7 +25,6 @@ from prefect_gitea.reviews.findings import Assessment, Finding, NoReviewError, r
 from prefect_gitea.reviews.small_model import review_diff
 from prefect_gitea.reviews.subject import Subject
 from prefect_gitea.reviews.trees import Tree, Trees
-from prefect_gitea.runs.nodes.agent import BY_SHELL
 from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.workspace.codemap.conventions import FolderConventions, conventions
 from prefect_gitea.workspace.patch import Patch

@@ -27,6 +27,8 @@ _SMALLEST_FOLD = 200
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _Line = tuple[int, str]
 """A line's number in the output, and its text."""
+BY_SHELL = ("glob", "grep", "ls", "diff", "log", "delete")
+"""With a shell these are not worth their definitions, which are paid for in every turn."""
 
 
 def shortened(output: str, log: str) -> str:

@@ -8,7 +8,7 @@ from prefect_gitea.agent.calls import CallRecord
 from prefect_gitea.agent.chat import Chat
 from prefect_gitea.agent.entries import ToolCalled
 from prefect_gitea.agent.loop import Transcript
-from prefect_gitea.agent.tools.coding import coding_tools
+from prefect_gitea.agent.tools.coding import BY_SHELL, coding_tools
 from prefect_gitea.agent.tools.reading import FolderRules
 from prefect_gitea.agent.tools.toolbox import Toolbox
 from prefect_gitea.llm.budget import clip_tokens, conventions_budget, prompt_budget
@@ -25,8 +25,6 @@ from prefect_gitea.workspace.attempts import Attempt
 from prefect_gitea.workspace.trackers import AttemptTracker
 
 WRITING = dict.fromkeys(("edit", "write", "delete"), Tier.MODERATE) | {SHELL: Tier.DANGEROUS}
-BY_SHELL = ("glob", "grep", "ls", "diff", "log", "delete")
-"""With a shell these are not worth their definitions, which are paid for in every turn."""
 
 
 def needs(node: AgentNode, policy: Policy) -> Needs:
