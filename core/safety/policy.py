@@ -1,6 +1,6 @@
 """The one place that decides whether a tool, plan node, validation or Gitea action may run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, Self
@@ -38,6 +38,8 @@ class Policy:
     deny: frozenset[str] = frozenset()
     confirm: Callable[[str], bool] | None = None
     """Puts a question to the user. Without one, whatever needs asking is denied."""
+    confirm_once: Mapping[str, Callable[[], bool]] = field(default_factory=dict)
+    """For a tool that has one question for all its calls, what asks that in place of `confirm`."""
 
     approved: set[str] = field(default_factory=set)
     """What the user has allowed for the work at hand."""
@@ -65,8 +67,13 @@ class Policy:
                 else f"{name} ({tier}) is denied in permission mode {self.mode}; "
                 f"--allow {name} permits it."
             )
-        if permission == "ask" and self.confirm and not self.confirm(f"Allow {name} {detail}?"):
+        if permission == "ask" and not self._confirmed(name, detail):
             raise DeniedError(f"{name} was denied by the user.")
+
+    def _confirmed(self, name: str, detail: str) -> bool:
+        if name in self.confirm_once:
+            return self.confirm_once[name]()
+        return bool(self.confirm and self.confirm(f"Allow {name} {detail}?"))
 
     @property
     def allows_shell(self) -> bool:

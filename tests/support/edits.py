@@ -30,8 +30,8 @@ class Editing:
         code_map, screen = CodeMap(workspace, folder / "index"), Screen.of(Settings.load())
         self._arguments = node, Brief(goal, **brief), code_map, workspace, screen, model, set()
 
-    def prompt(self, failures=(), repeats=0):
-        request = Editor(*self._arguments).request(failures, repeats)
+    def prompt(self, failures=(), repeats=0, more=False):
+        request = Editor(*self._arguments).request(failures, repeats, more)
         return "\n".join(message.content for message in request.messages)
 
     def attempt(self, text, **reply):

@@ -32,7 +32,6 @@ MOST_GUESSED = 5
 TOKENS_A_FILE = 7_500
 """What a prompt may take for each file of the node, until the model asks for more."""
 _MORE = "MORE"
-_ASKED_FOR_MORE = "The model asked for the parts that were left out."
 
 _FENCED = re.compile(r"^[^\s]*\n?^(`{3,}).*?^\1", re.MULTILINE | re.DOTALL)
 
@@ -94,9 +93,10 @@ class Editor:
         self._in_part: set[str] = set()
         self._in_place = False
 
-    def request(self, failures: Sequence[Failure], repeats: int) -> Request:
+    def request(self, failures: Sequence[Failure], repeats: int, more: bool = False) -> Request:
+        """Build the prompt. With `more`, it may take all of the model's budget."""
         tokens, brief, small = self._tokens, self._brief, self._small
-        if all(failure.what != _ASKED_FOR_MORE for failure in failures):
+        if not more:
             tokens = min(tokens, TOKENS_A_FILE * max(1, len(self._declared)))
         has_more = tokens < self._tokens and not small
         if small:  # It copies a wrong answer that it is shown.
@@ -147,7 +147,7 @@ class Editor:
             advice = "Use SEARCH/REPLACE blocks" if self._in_place else "Stop after the whole file"
             raise EditError(f"The reply was cut off at the token limit. {advice}.")
         if reply.text.strip("`*. \n") == _MORE:
-            raise EditError(_ASKED_FOR_MORE)
+            raise _WantsMoreError("The model asked for the parts that were left out.")
         edit, doubted, small = Edit({}, {}), {}, self._small
         for path, (after, whole) in self._files_in(reply.text).items():
             before = self._original(path)
@@ -234,6 +234,10 @@ class Editor:
         return (self._root / path).is_dir()
 
 
+class _WantsMoreError(EditError):
+    """The model replied with `_MORE` in place of an edit."""
+
+
 class _OutdatedError(Exception):
     """A file changed between the prompt and the edit, so the model is asked again."""
 
@@ -250,9 +254,14 @@ def act(work: NodeWork, node: EditNode) -> NodeEnded:
         node, work.brief, run.code_map, run.workspace, run.services.screen, model, work.objections
     )
     work.subject = digest(editor.seen)
-    reply = work.model(work.subject).complete(editor.request(work.failures, work.repeats))
+    request = editor.request(work.failures, work.repeats, work.wants_more)
+    reply = work.model(work.subject).complete(request)
     work.tried = reply.text
-    edit = editor.read(reply)
+    try:
+        edit = editor.read(reply)
+    except _WantsMoreError:
+        work.wants_more = True
+        raise
     work.note(edit.diff())
 
     def write() -> str:

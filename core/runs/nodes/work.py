@@ -39,6 +39,8 @@ class NodeWork:
     tried: str = ""
     """The command or the diff of the current attempt."""
     looping: bool = False
+    wants_more: bool = False
+    """The model has asked to see what its prompt left out."""
     strayed: bool = False
     """Something was written out of scope while it ran beside other nodes."""
     _same_answer: bool = False

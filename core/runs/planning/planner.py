@@ -21,7 +21,6 @@ from prefect_gitea.runs.plan.graph import EditNode, Node, PatchNode, Plan
 from prefect_gitea.runs.plan.parse import MAX_BYTES
 from prefect_gitea.runs.planning.reply import Answer, Words, read_reply
 from prefect_gitea.runs.small_model.planning import SmallPlanner, without_copied_title
-from prefect_gitea.safety.policy import Policy
 from prefect_gitea.workspace.attempts import Attempt
 from prefect_gitea.workspace.checkout import first_free
 from prefect_gitea.workspace.codemap.failure import summarize_failure
@@ -119,7 +118,8 @@ class Planner:
     def _reply(self, chat: Chat, attempt: Attempt) -> Plan | Words:
         run, request, small = self._run, self._request, self._small
         narrow: dict[str, Any] = {"offered": tuple, "schema": small.schema()} if small else {}
-        policy = _asking_once(run.services.policy, run.consent)
+        consent = dict.fromkeys(WRITING, lambda: run.consent(ALLOW_WORK))
+        policy = replace(run.services.policy, confirm_once=consent)
         acting = not small and run.may_act_unplanned
         talk = work_with_tools(
             run, chat, self._model, writing=self._writing, acting=acting, policy=policy, **narrow
@@ -172,16 +172,6 @@ def _meant(attempt: Attempt, talk: Transcript) -> bool:
     """Whether the model set out to change files, and did not just leave new ones behind."""
     wrote = any(call.tool_name in ("write", "edit") and not call.is_error for call in talk.calls)
     return wrote or any(change.before for change in attempt.patch)
-
-
-def _asking_once(policy: Policy, consent: Callable[[str], bool]) -> Policy:
-    """The policy with one question for all work in the workspace, in place of one a call."""
-    if not (confirm := policy.confirm):
-        return policy
-    ours = tuple(f"Allow {name} " for name in WRITING)
-    return replace(
-        policy, confirm=lambda q: consent(ALLOW_WORK) if q.startswith(ours) else confirm(q)
-    )
 
 
 def _passable(nodes: list[Node], check: str) -> list[Node]:

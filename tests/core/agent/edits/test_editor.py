@@ -38,7 +38,7 @@ def test_a_small_change_to_a_long_file_takes_at_most_8000_tokens_until_more_is_a
     assert "the one word MORE" in prompt and "return 700\n" not in prompt
     with pytest.raises(EditError) as raised:
         editing.attempt("MORE")
-    assert estimate_tokens(editing.prompt([Failure(str(raised.value))])) > 8000
+    assert estimate_tokens(editing.prompt([Failure(str(raised.value))], more=True)) > 8000
 
 
 def test_a_file_that_was_shown_in_part_is_not_rewritten_unawares(tmp_path):
