@@ -1,6 +1,7 @@
-"""Finding issues and pull requests, and commenting on them once."""
+"""Finding issues and pull requests, commenting on them once, and waiting for a push to show."""
 
 import re
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,8 @@ from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.markdown import MARK
 from prefect_gitea.retry import with_retries
 from prefect_gitea.settings import Settings
+
+SETTLE_SECONDS = 30
 
 
 def open_thread(gitea: Gitea, repo: str, number: int, settings: Settings) -> Thread:
@@ -68,3 +71,30 @@ def _open_from(repo: Gitea, head: str, numbered: bool, **filters: str) -> Iterat
 
 def is_from_fork(pull: Any) -> bool:
     return bool(pull["head"]["repo_id"] != pull["base"]["repo_id"])
+
+
+def await_push(repo: Gitea, number: int) -> None:
+    """Give Gitea time to take in a push. Until then, it puts comments on the lines before it."""
+    next(when_settled(repo, number), None)
+
+
+def diffed_commit(repo: Gitea, number: int) -> str:
+    refs = repo.call("repo_list_git_refs", ref=f"pull/{number}/head")
+    return str(refs[0]["object"]["sha"])
+
+
+def when_settled(repo: Gitea, number: int) -> Iterator[tuple[Any, str]]:
+    """Yield the pull request and its commit while its diff is up to date, until time is up."""
+    deadline = time.monotonic() + SETTLE_SECONDS
+    while time.monotonic() < deadline:
+        pull, head = _described(repo, number), diffed_commit(repo, number)
+        if head == pull["head"]["sha"] or pull["state"] != "open":
+            yield pull, head
+        time.sleep(0.25)
+
+
+def _described(repo: Gitea, number: int) -> Any:
+    with suppress_status(404):
+        return repo.call("repo_get_pull_request", index=number)
+    name = "{owner}/{repo}".format_map(repo.active)
+    raise UsageError(f"{name} has no pull request #{number} that the token can see.")

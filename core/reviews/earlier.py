@@ -11,10 +11,11 @@ from pydantic import BaseModel, ValidationError
 from prefect_gitea.errors import GiteaError, UsageError
 from prefect_gitea.gitea import posts
 from prefect_gitea.gitea.client import Gitea
+from prefect_gitea.gitea.issues import diffed_commit
 from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.markdown import MARK
 from prefect_gitea.reviews.findings import Finding
-from prefect_gitea.reviews.pull import Pull, diffed_commit
+from prefect_gitea.reviews.pull import Pull
 from prefect_gitea.safety.hidden import visible
 
 INLINE_MARKER = f"<!-- {MARK}:review-comment -->"

@@ -4,11 +4,10 @@ import re
 from collections.abc import Collection, Mapping
 
 from prefect_gitea.digest import digest
-from prefect_gitea.gitea.issues import comment_once
+from prefect_gitea.gitea.issues import await_push, comment_once
 from prefect_gitea.gitea.status import event_of
 from prefect_gitea.markdown import MARK, code, inert
 from prefect_gitea.result import Result
-from prefect_gitea.reviews.pull import await_push
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import InlineComment, QuestionAsked
 from prefect_gitea.runs.planning.reply import Question
