@@ -27,7 +27,7 @@ class History:
         self.earlier = _load(path) if path and path.exists() and not fresh else []
 
     def before(self, text: str) -> list[Message]:
-        """The messages before the request `text`, if that is the last one and has no answer yet."""
+        """Return the messages before the request `text`, if that is the last and unanswered."""
         asked = [n for n, m in enumerate(self.earlier) if (m.role, m.content) == ("user", text)]
         later = self.earlier[asked[-1] :] if asked else []
         answered = any(m.role == "assistant" and not m.tool_calls for m in later)
@@ -47,7 +47,10 @@ class History:
             draft.replace(self._path)
 
     def _scrubbed(self, message: Message) -> Message:
-        """The message without our credentials. Reasoning may be signed, and the model saw none."""
+        """Return the message without our credentials.
+
+        Reasoning may be signed, and the model saw none.
+        """
         text = self._scrub(message.model_dump_json(exclude={"reasoning"}))
         return Message.model_validate_json(text).model_copy(update={"reasoning": message.reasoning})
 

@@ -29,7 +29,7 @@ def tokens_in(message: Message) -> int:
 
 
 def fitted(messages: Sequence[Message], tokens: int) -> list[Message]:
-    """The conversation within `tokens`, with as long a prefix unchanged since the last request.
+    """Fit the conversation into `tokens`, keeping as long a prefix as possible unchanged.
 
     Room is made as it was for each earlier request, and then only if more is needed. The system
     prompt, the first and the last request, and the newest turn always stay.
@@ -108,7 +108,7 @@ def _size(turns: Iterable[_Turn]) -> int:
 
 
 def _blank(turns: Iterable[_Turn]) -> None:
-    """A folder's rules stay, as they are shown only once."""
+    """Blank a result, but keep a folder's rules, which are shown only once."""
 
     def blanked(content: str) -> str:
         return min(content, REMOVED + "".join(content.partition(HEADING)[1:]), key=len)

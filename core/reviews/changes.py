@@ -18,7 +18,10 @@ _IMPLICIT = re.compile(r"__\w+__|constructor|new|init")
 
 
 def changed_since(git: Git, pull: Pull, reviewed: str) -> list[FileDiff] | None:
-    """The diff from a reviewed commit. None after a rebase or a merge, which bring others' work."""
+    """Return the diff from a reviewed commit.
+
+    None after a rebase or a merge, which bring others' work.
+    """
     if git.run("merge-base", "--end-of-options", reviewed, pull.head, check=False) != reviewed:
         return None
     if git.run("rev-list", "--merges", f"{reviewed}..{pull.head}"):
@@ -31,7 +34,7 @@ def changed_since(git: Git, pull: Pull, reviewed: str) -> list[FileDiff] | None:
 
 
 def uses(git: Git, pull: Pull, part: Part) -> str:
-    """The lines outside the diff that name a definition which it changes or removes."""
+    """Return the lines outside the diff that name a definition which it changes or removes."""
     shown = {(file.path, number) for file in part for number in file.lines()}
     names = dict.fromkeys(name for file in part for name in _changed_names(git, pull, file))
     blocks = []

@@ -30,7 +30,7 @@ class ReviewConfig(BaseModel):
 
     @classmethod
     def read(cls, file: bytes, settings: Settings, repo: str) -> Self:
-        """The table in the base branch's file, or else in the operator's rules for `repo`."""
+        """Read the table in the base branch's file, or else in the operator's rules for `repo`."""
         tables = [parse_toml(file, PATH).get("review")] + [
             rules.review
             for rules in settings.repository

@@ -39,7 +39,7 @@ class FileDiff:
     """Such as "new file", or why there are no rows."""
 
     def lines(self) -> dict[int, str]:
-        """The lines that an inline comment can stand on."""
+        """Return the lines that an inline comment can stand on."""
         return {row.number: row.text[1:] for row in self.rows if row.number}
 
     def heading(self) -> str:

@@ -84,7 +84,7 @@ def read_earlier(thread: Thread) -> EarlierReviews:
 
 
 def abandoned(number: int, earlier: EarlierReviews) -> list[int]:
-    """The pending reviews that a crash left, as Gitea saves comment by comment. Others raise."""
+    """Find the pending reviews that a crash left. Raise for any other pending review."""
     for review in earlier.pending:
         if visible(review.body).strip() or any(
             INLINE_MARKER not in c.body for c in review.comments
@@ -141,7 +141,7 @@ def close_request(repo: Gitea, number: int) -> None:
 
 
 def _is_dropped(thread: Thread, comment: posts.LineComment) -> bool:
-    """Whether a writer has resolved a finding. Gitea also lets the author resolve it."""
+    """Tell whether a writer has resolved a finding. Gitea also lets the author resolve it."""
     who = comment.resolver
     return bool(who and (who != thread.issue.author or thread.access.permits(who)))
 

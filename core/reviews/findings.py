@@ -18,7 +18,7 @@ class NoReviewError(RejectedError):
 
 
 def _known_severity(value: Any) -> str | None:
-    """A word that we do not know is no reason to lose the finding."""
+    """Ignore an unknown word, which is no reason to lose the finding."""
     word = str(value).strip().lower()
     return word if word in SEVERITIES else None
 
@@ -51,7 +51,7 @@ class Finding(BaseModel):
         return SEVERITIES.index(self.severity or "risk")
 
     def reaches(self, lowest: Severity) -> bool:
-        """Whether it is grave enough to be posted. One without a severity always is."""
+        """Tell whether it is grave enough to be posted. One without a severity always is."""
         return not self.severity or self.rank <= SEVERITIES.index(lowest)
 
 

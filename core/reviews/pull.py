@@ -55,14 +55,14 @@ def read_pull(repo: Gitea, number: int) -> Pull:
 
 
 def base_file(repo: Gitea, pull: Pull, path: str) -> bytes:
-    """A file of the base branch. Empty if there is none."""
+    """Return a file of the base branch. Empty if there is none."""
     with suppress_status(404):
         return _bytes(repo.call("repo_get_raw_file", filepath=path, ref=pull.base))
     return b""
 
 
 def linked_issues(repo: Gitea, pull: Pull) -> str:
-    """The issues that the pull request's text names, as far as the token may read them."""
+    """Return the issues that the pull request's text names, as far as the token may read them."""
     texts = []
     for number in list(dict.fromkeys(_REFERENCE.findall(pull.text)))[:MOST_ISSUES]:
         with suppress_status(403, 404):

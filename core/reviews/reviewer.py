@@ -34,7 +34,10 @@ TRIES = 3
 
 
 def review_tools(tree: Tree, base: Path, stop: threading.Event) -> Toolbox:
-    """The tools for a checkout of the change. A folder's rules are shown as `base` has them."""
+    """Return the tools for a checkout of the change.
+
+    A folder's rules are shown as `base` has them.
+    """
     reading = tools_of(Reader(tree.root, stop, shell=tree.shell, rules=FolderRules(base)))
     return Toolbox("review", *reading, *(tools_of(_Runner(tree.shell)) if tree.shell else ()))
 
@@ -64,7 +67,7 @@ class Reviewer:
         return cache(self.services.say)
 
     def room(self) -> int:
-        """The tokens that a prompt has left for the diff."""
+        """Return the tokens that a prompt has left for the diff."""
         tokens = prompt_budget(self.services.model())
         used = sum(estimate_tokens(message.content) for message in self._opening(()))
         return max(tokens - used - (tokens // 10 if self.trees else 0), tokens // 4)
@@ -84,7 +87,7 @@ class Reviewer:
             ) from None
 
     def summarize(self, summaries: Sequence[str], findings: Sequence[Finding]) -> list[str]:
-        """One summary in place of the parts' own, which stay if the model gives none."""
+        """Merge the parts' summaries into one. They stay as they are if the model gives none."""
         if len(summaries) > 1 and self.trees:
             model = self.services.model()
             said = [*summaries, *(f"Finding at {each.place}: {each.body}" for each in findings)]

@@ -38,7 +38,7 @@ class Conclusions:
 def worth_posting(
     pull: Pull, assessments: Sequence[Assessment], config: ReviewConfig
 ) -> list[Finding]:
-    """The findings that the repository wants to hear, each once and the gravest first."""
+    """Return the findings that the repository wants to hear, each once and the gravest first."""
     paths = {file.path for file in pull.files}
     findings = (
         each.model_copy(update={"path": re.sub(r"^(\.|a|b)?/", "", each.path)})
@@ -114,7 +114,7 @@ def _comment(judged: Judged, old_line: str | None) -> str:
 
 
 def _as_shown(judged: Judged) -> Finding:
-    """The finding with nothing that its comment does not show, since a follow-up will obey it."""
+    """Strip a finding of all that its comment does not show, since a follow-up will obey it."""
 
     def shown(text: str) -> str:
         return without_invisible(text)[:LONGEST_TEXT].encode(errors="replace").decode()
@@ -148,7 +148,7 @@ def _listed(items: Sequence[str]) -> str:
 
 
 def _places(file: FileDiff) -> dict[int, tuple[str, int]]:
-    """A line is known by its text and by how many lines like it precede it, so it may move."""
+    """Identify a line by its text and by how many like it precede it, so that it may move."""
     seen: Counter[str] = Counter()
     places = {}
     for number, row in file.lines().items():

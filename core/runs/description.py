@@ -27,7 +27,7 @@ class _Lines:
 
 
 def described(summary: str, rest: str, before: str = "") -> str:
-    """The description to put in place of `before`. With no summary, the old one stays."""
+    """Return the description to put in place of `before`. With no summary, the old one stays."""
     old = _sorted(before.replace("\r\n", "\n"))
     if not summary and CHECK in old.ours:
         summary = "\n".join(old.ours[: len(old.ours) - 1 - old.ours[::-1].index(CHECK)]).strip()

@@ -48,7 +48,7 @@ def expire_files(settings: Settings) -> None:
 
 
 def _expire_logs(folder: Path, days: int) -> None:
-    """A process that runs for months keeps its log open, so that is copied and emptied daily."""
+    """Copy and empty the log daily, since a process that runs for months keeps it open."""
     for name in LASTING_LOGS:
         log, dated = folder / f"{name}.log", folder / f"{name}-{time.strftime('%Y-%m-%d')}.log"
         with suppress(OSError):

@@ -17,7 +17,10 @@ from prefect_gitea.workspace.clone import describe_repository
 
 
 def identify(services: Services, job: Job) -> tuple[str, RunOpened]:
-    """The run's identity, and its first entry. That is its session, or else its place and goal."""
+    """Return the run's identity, and its first entry.
+
+    That is its session, or else its place and goal.
+    """
     given = job.plan
     asked = goal = (job.goal or (given and given.goal) or "").strip()
     title, repo, about = goal.split("\n")[0], None, None
@@ -55,7 +58,7 @@ def identify(services: Services, job: Job) -> tuple[str, RunOpened]:
 
 
 def in_session(job: Job, asked: RunOpened, begun: RunOpened) -> Job:
-    """The job that continues a session. Its name alone finds the place where it began."""
+    """Return the job that continues a session. Its name alone finds the place where it began."""
     if not (asked.goal or job.repo or job.directory):
         folder = Path(begun.folder) if begun.folder else None
         return replace(job, directory=folder, repo=None if folder else begun.repo)

@@ -106,7 +106,7 @@ class InClone:
         return Delivery(note, branch, self._address(number), changed=True)
 
     def _conflict_with(self, base: str) -> str:
-        """A sentence on the conflicts with what the base branch has become, if there are any."""
+        """Describe the conflicts with what the base branch has become, if there are any."""
         try:
             paths = self._checkout.conflicts_with(base)
         except GitError as error:
@@ -124,7 +124,7 @@ class InClone:
         return self._gitea.web_url(self._name, "pulls", number)
 
     def _is_redirected(self, branch: str | None) -> bool:
-        """Whether a resumed run must push to another branch.
+        """Tell whether a resumed run must push to another branch.
 
         Only the command at hand can send a push to the default branch, not an earlier one.
         """
@@ -138,7 +138,10 @@ class InClone:
         return pull
 
     def _with_branch(self, opened: RunOpened) -> RunOpened:
-        """A branch with an open pull request is continued. One whose pull request ended is not."""
+        """Choose the branch.
+
+        One with an open pull request is continued, and one that ended is not.
+        """
         job, checkout = self._job, self._checkout
         base = job.base or opened.base or self._default_branch
         branch = self._settings.git_branch

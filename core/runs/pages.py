@@ -11,7 +11,7 @@ DIFF_BYTES = 300_000
 
 
 def plan_page(plan: Plan | None) -> str:
-    """All that the plan does, since people approve what they read here."""
+    """Render all that the plan does, since people approve what they read here."""
     if not plan:
         return "No plan was made."
     parts = [
@@ -25,7 +25,7 @@ def plan_page(plan: Plan | None) -> str:
 
 
 def diff_page(run: Run) -> str:
-    """What the finished nodes have changed."""
+    """Render what the finished nodes have changed."""
     if not (change := combined(run.journal.patches())):
         return "No finished node has changed a file."
     paths = [f"- {code(each.path)}" for each in change[:LISTED]]

@@ -25,7 +25,7 @@ def publish(
     warning: str,
     changed: bool = True,
 ) -> int:
-    """The number of the pull request that now describes the change. A person's keeps its text."""
+    """Open or update the pull request, and return its number. A person's keeps its text."""
     opened, evidence = report.opened, without_ci_switches(report.evidence(warning))
     summary = without_ci_switches(report.summary())
     assert opened.base and opened.branch
@@ -51,7 +51,7 @@ def publish(
 
 
 def _has_our_title(repo: Gitea, pull: Any) -> bool:
-    """Whether no person has retitled it: an earlier run's title is also its commit's subject."""
+    """Tell whether no person has retitled it: a run's title is also its commit's subject."""
     commits = repo.each("repo_get_pull_request_commits", index=pull["number"], files=False)
     return any(each["commit"]["message"].split("\n")[0] == pull["title"] for each in commits)
 
@@ -67,7 +67,10 @@ def _open(repo: Gitea, base: str, head: str, title: str, body: str) -> Any:
 
 
 def person(gitea: Gitea, login: str | None = None) -> tuple[str, str]:
-    """The name and the address by which Gitea knows a user's commits. By default, the token's."""
+    """Return the name and the address by which Gitea knows a user's commits.
+
+    By default, the token's.
+    """
     user = gitea.call("user_get", username=login) if login else gitea.call("user_get_current")
     name = line(user["full_name"].replace("<", "").replace(">", "")) or user["login"]
     return name, user["email"]

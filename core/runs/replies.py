@@ -58,12 +58,12 @@ def reply_inline(run: Run, replies: Mapping[str, str], changed: Collection[str])
 
 
 def answered(reply: str) -> int | None:
-    """The id of the comment that one of these replies is to."""
+    """Return the id of the comment that one of these replies is to."""
     return int(found[1]) if (found := re.search(rf"{REPLY} (\d+) -->", reply)) else None
 
 
 def moved(line: int, diff: str) -> int:
-    """Where a line is after a diff with no context. One that is gone is at what took its place."""
+    """Follow a line through a diff with no context. A removed line maps to its replacement."""
     shift = 0
     for hunk in _HUNK.finditer(diff):
         old, removed, new, added = (int(number or 1) for number in hunk.groups())

@@ -121,7 +121,7 @@ class Report:
         return self.verdict.summary(sum(bool(node.validation) for node in self.plan.nodes))
 
     def summary(self) -> str:
-        """The plan's own account. The template follows it, if the account ignores that."""
+        """Return the plan's own account. The template follows it, if the account ignores that."""
         opened, said = self.opened, inert(self.plan.summary or "", page=True)
         if not said:
             said = inert(opened.title if opened.issue else opened.goal)
@@ -131,7 +131,7 @@ class Report:
         return said if follows or not form else f"{said}\n\n{form}"
 
     def evidence(self, warning: str = "") -> str:
-        """What follows the summary: the check, and folded away, how the change was made."""
+        """Return what follows the summary: the check, and folded away, how the change was made."""
         usage, link = self.usage, f" · [Flow run]({self.run_url})" if self.run_url else ""
         drawn = any(self.plan.parents().values()) and len(self.plan.nodes) <= DRAWN
         files = listed(self.verdict.files)
@@ -168,7 +168,7 @@ class Report:
 
 
 def refusals(hosts: Sequence[str]) -> str:
-    """A sentence on the hosts that were refused, if any were."""
+    """Return a sentence on the hosts that were refused, if any were."""
     if not hosts:
         return ""
     return f"The network refused {', '.join(map(code, hosts))}. `--allow-host` allows a host."

@@ -30,7 +30,7 @@ class Target(Protocol):
     root: Path
 
     def repo(self) -> str | None:
-        """The Gitea repository that it belongs to."""
+        """Return the Gitea repository that it belongs to."""
 
     def open(self, opened: RunOpened, resumed: bool) -> RunOpened:
         """Give `opened` with the branch, and the commits at which the work starts."""
@@ -38,10 +38,10 @@ class Target(Protocol):
     def workspace(
         self, opened: RunOpened, limits: Limits, resumed: bool
     ) -> AbstractContextManager[Workspace]:
-        """The workspace, without the journal's patches if it is new."""
+        """Open the workspace, without the journal's patches if it is new."""
 
     def offer_work(self) -> str:
-        """A sentence on how to get the finished work of a run that has not delivered it."""
+        """Return a sentence on how to get the finished work of a run that has not delivered it."""
 
     def deliver(self, report: Report, message: str, recheck: Callable[[], Report]) -> Delivery:
         """Commit the change.
@@ -51,7 +51,7 @@ class Target(Protocol):
 
 
 def branch_stem(job: Job, title: str, goal: str, base: str) -> str:
-    """The name of a run's branch, to which a number is added if it is taken."""
+    """Return the name of a run's branch, to which a number is added if it is taken."""
     if job.issue:
         return f"agent/issue-{job.issue}"
     return f"agent/{branch_name(job.schedule or title)}-{digest(job.schedule or goal, base)[:6]}"

@@ -112,7 +112,7 @@ def _in(seconds: float) -> datetime:
 
 
 def _solve_deployment() -> UUID:
-    """The `solve` that stands on the same pool."""
+    """Return the `solve` that stands on the same pool."""
     if not deployment.name:
         raise UsageError("This flow runs only as a deployment. Call `prefect_gitea.campaign`.")
     with get_client(sync_client=True) as client:

@@ -23,7 +23,7 @@ _ELISION = re.compile(r"[^\w.…]+(\.\.\.|…) *\w|(\.\.\.|…).+(\.\.\.|…)$")
 def doubts(
     path: str, before: str | None, after: str, whole: bool, removable: Collection[str] = ()
 ) -> str:
-    """What speaks against the edit, if anything. Raises EditError for what nobody can mean.
+    """Return what speaks against the edit, if anything. Raises EditError for what nobody can mean.
 
     `whole` says that the model wrote the file anew, and so never quoted what it leaves out.
     `removable` names definitions that are meant to go.
@@ -86,7 +86,7 @@ def _loss(path: str, before: str, after: str, whole: bool, removable: Collection
 def _passages(
     old: list[str], new: list[str], gone: Counter[str]
 ) -> Iterator[tuple[list[str], list[str]]]:
-    """Each run of code that is gone, with the lines that took its place."""
+    """Return each run of code that is gone, with the lines that took its place."""
     same = _same_start(old, new)
     old, new = old[same:], new[same:]
     same = _same_start(old[::-1], new[::-1])
@@ -98,7 +98,7 @@ def _passages(
 
 
 def _remark_for(code: list[str], added: list[str], lacks_definitions: bool) -> str | None:
-    """The remark among the `added` lines that stands for `code`, in whatever language."""
+    """Return the remark among the `added` lines that stands for `code`, in whatever language."""
     in_doctest = any(line.startswith(">>> ") for line in added)
     for line in filter(_REMARK.match, added):
         if in_doctest and line.startswith("... "):

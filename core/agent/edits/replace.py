@@ -16,7 +16,7 @@ _HUNK = re.compile(r"^@@(?: -(\d{1,9}))?.*\n", re.MULTILINE)
 
 
 def replace_once(text: str, old: str, new: str) -> str:
-    """What `str.replace` gives, if `old` stands once. If nowhere, it is looked for as lines."""
+    """Replace `old`, which must stand once. If it stands nowhere, look for it line by line."""
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if text.count(old) == 1:
         return text.replace(old, new)
@@ -48,7 +48,7 @@ def replace_lines(text: str, old: str, new: str) -> str:
 
 
 def find_lines(lines: list[str], wanted: list[str]) -> int | None:
-    """Where `wanted` starts. White space around a line is ignored only if nothing else fits."""
+    """Find where `wanted` starts. Ignore white space around lines only if nothing else fits."""
     for trim in (lambda line: line.removesuffix("\n"), str.rstrip, str.strip):
         haystack, needle = ("\n".join(["", *map(trim, each), ""]) for each in (lines, wanted))
         if (first := haystack.find(needle)) != haystack.rfind(needle):
@@ -76,7 +76,7 @@ def _without(margin: str, lines: list[str]) -> list[str]:
 
 
 def file_diffs(diff: str) -> list[tuple[str | None, str]]:
-    """The path and the hunks of each file. Hunks without a header have no path."""
+    """Return the path and the hunks of each file. Hunks without a header have no path."""
     bare, *parts = _HEADER.split(diff)
     found: list[tuple[str | None, str]] = [(None, bare)] if bare.strip() else []
     for old, new, hunks in zip(parts[::3], parts[1::3], parts[2::3], strict=True):

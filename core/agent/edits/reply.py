@@ -48,7 +48,7 @@ class Block:
 def edited_files(
     blocks: Sequence[Block], expected: Sequence[str], existing: Collection[str], read: Read
 ) -> dict[str, tuple[str, bool]]:
-    """Each file's new text, and whether it came whole."""
+    """Return each file's new text, and whether it came whole."""
     named = [block for block in blocks if block.path]
     unsent = [path for path in expected if all(block.path != path for block in named)]
     loose = [block for block in blocks if not block.path]
@@ -144,7 +144,7 @@ class ReplyReader:
         return end
 
     def _closing(self, at: int, fence: re.Match[str]) -> int:
-        """The line that closes the fence. One that names a language opens an inner fence."""
+        """Return the line that closes the fence. One that names a language opens an inner fence."""
         depth = 0
         for end in range(at + 1, len(self._lines)):
             if rival := self._rival(end, fence):
@@ -188,7 +188,7 @@ class ReplyReader:
         return next((s for s in reversed(self._lines[max(0, at - 3) : at]) if s.strip()), "")
 
     def _path_in(self, line: str) -> str | None:
-        """The path that is all of the line, but for decoration. A sentence is not one."""
+        """Return the path that is all of the line, but for decoration. A sentence is not one."""
         name = _DECORATION.sub("", line[:500]).rstrip("*`: \t\n").strip("\"'")
         if name in self._expected or name in self._existing:
             return name

@@ -109,7 +109,7 @@ def _run(client: Gitea, name: str, arguments: dict[str, Any]) -> Any:
 
 
 def search(query: str, tools: Iterable[Tool], limit: int = 5) -> list[Tool]:
-    """The best matches first. A tool that shares no word with the request is never among them."""
+    """Rank the tools for a request, leaving out those that share no word with it."""
     entries = [(tool, _weights(tool)) for tool in tools]
     counts = Counter(word for _, weights in entries for word, w in weights.items() if w >= 0.5)
     asked = [_meanings(word) for word in dict.fromkeys(_words(query[:LONGEST_QUERY]))]
@@ -134,7 +134,7 @@ def search(query: str, tools: Iterable[Tool], limit: int = 5) -> list[Tool]:
 
 
 def _weights(tool: Tool) -> dict[str, float]:
-    """The weight of each word of an action.
+    """Return the weight of each word of an action.
 
     A word counts for most in the name, and for least in an argument.
     """
@@ -162,7 +162,7 @@ def _synonyms() -> dict[str, list[str]]:
 
 @cache
 def _plain() -> dict[str, str]:
-    """Gitea's own names for one thing: it has `list` and `get`, `add` and `create`."""
+    """Map Gitea's several names for one thing, such as `list` and `get`, onto one."""
     pairs = "list:get download:get add:create post:create update:edit remove:delete"
     return {_stem(a): _stem(b) for a, b in (pair.split(":") for pair in pairs.split())}
 
@@ -208,7 +208,7 @@ class LazyTools:
         return "\n".join(lines) or "No permitted action matches. Try other words."
 
     def beside(self, fixed: Sequence[Tool]) -> list[Tool]:
-        """The fixed tools, the common ones that still fit, and those that were loaded last."""
+        """Offer the fixed tools, the common ones that still fit, and those loaded last."""
         common = _fitting(self._common, self._budget - _tokens(fixed))
         loaded = [tool for tool in self._loaded if tool not in common]
         return [*fixed, *common, *_fitting(loaded, self._loading_budget)]

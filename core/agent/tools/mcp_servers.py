@@ -78,7 +78,7 @@ class _Session:
     timeout: float
 
     def tool(self, listed: types.Tool, screen: Screen) -> Tool:
-        """The tier is the operator's word. What a server says of its own tools does not count."""
+        """Use the tier that the operator gives, whatever a server says of its own tools."""
         return Tool(
             _name(self.server, listed.name),
             screen.redact(listed.description or ""),
@@ -162,7 +162,7 @@ def _name(server: McpServer, tool: str) -> str:
 
 
 def _unknown_names(server: McpServer, listed: list[types.Tool], settings: Settings) -> list[str]:
-    """The operator's names that match none of the server's tools."""
+    """Return the operator's names that match none of the server's tools."""
     ruled = {name for name in (*settings.allow, *settings.deny) if name.startswith(server.prefix)}
     unknown = ruled - {_name(server, tool.name) for tool in listed}
     return sorted(unknown | server.tiers.keys() - {tool.name for tool in listed})

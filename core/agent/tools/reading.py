@@ -53,7 +53,7 @@ class FolderRules:
         self._lock = threading.Lock()
 
     def unseen(self, *paths: str) -> str:
-        """The rules for these paths that were not yet shown, to be put at a result's end."""
+        """Return the rules for these paths that were not yet shown, to be put at a result's end."""
         inside = []
         for path in paths:
             with suppress(DeniedError):
@@ -66,7 +66,7 @@ class FolderRules:
         return "".join(f"{HEADING}{each.folder}/, from {each.path}]\n{each.text}" for each in shown)
 
     def unseen_by_command(self, command: str) -> str:
-        """What a command touches cannot be known, so this goes by the paths that it names."""
+        """Go by the paths that a command names, since what it touches cannot be known."""
         words = re.findall(
             r"(?<=\bcd )[\w.-]+(?![\w./-])|(?<![\w.@+-])[\w.@+-]*/[\w./@+-]*", command
         )

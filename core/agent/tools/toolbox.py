@@ -55,7 +55,7 @@ class Tool:
         alone: bool = False,
         offered: bool = True,
     ) -> Self:
-        """A typed function as a tool: moderate without a tier, or dangerous if destructive."""
+        """Make a tool of a typed function: moderate without a tier, or dangerous if destructive."""
         name = name or function.__name__
         # Aliases let a parameter have a name that pydantic keeps for itself, such as `json`.
         fields: dict[str, Any] = {
@@ -181,5 +181,5 @@ def tools_of(owner: object) -> list[Tool]:
 
 
 def marks_of(kind: type) -> dict[str, built_in]:
-    """A class's tools by name, in the order in which they are written."""
+    """Return a class's tools by name, in the order in which they are written."""
     return {name: each.built_in for name, each in vars(kind).items() if hasattr(each, "built_in")}

@@ -28,7 +28,7 @@ WRITING = dict.fromkeys(("edit", "write", "delete"), Tier.MODERATE) | {SHELL: Ti
 
 
 def needs(node: AgentNode, policy: Policy) -> Needs:
-    """The tools that write, of which any one will do."""
+    """Return the tools that write, of which any one will do."""
     return {n: tier for n, tier in WRITING.items() if policy.permission(n, tier) != "no"} or WRITING
 
 
@@ -96,12 +96,12 @@ def work_with_tools(
 
 
 def _written(run: RunContext) -> list[str]:
-    """What people wrote to the run: its goal, without the model's own posts in the thread."""
+    """Return what people wrote to the run: its goal, without the model's own posts."""
     return re.split(r'(?s)<post [^>]*role="you".*?</post>', run.brief().goal)
 
 
 def surroundings(run: RunContext) -> dict[str, object]:
-    """What a model with the shell is told of where it works."""
+    """Return what a model with the shell is told of where it works."""
     settings, workspace = run.services.settings, run.workspace
     return {
         "shell": run.services.policy.allows_shell,

@@ -40,7 +40,7 @@ class Kind(Generic[N]):
 
 
 def kind_of(node: Node) -> Kind[Any]:
-    """The table. It is a `match`, so that the type check fails for a kind that has no row."""
+    """Look up a node's kind. With a `match`, the type check fails for a kind that has no row."""
     match node:
         case EditNode():
             return Kind(edit.needs, edit.act)
@@ -55,7 +55,7 @@ def kind_of(node: Node) -> Kind[Any]:
 
 
 def admit(run: RunContext, plan: Plan, policy: Policy) -> set[str]:
-    """The tools that the user must be asked for. Raises for what no answer could permit."""
+    """Return the tools that the user must be asked for. Raises for what no answer could permit."""
     needs = {SHELL: Tier.DANGEROUS} if plan.verify else {}
     ids = {node.id for node in plan.nodes}
     for node in plan.nodes:

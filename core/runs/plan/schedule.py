@@ -27,7 +27,7 @@ class Schedule:
         self._ready: list[tuple[int, int, Node]] = []
 
     def take(self) -> Node | None:
-        """The most urgent node that may start now."""
+        """Return the most urgent node that may start now."""
         for name in self._sorter.get_ready():
             heapq.heappush(self._ready, self._entries[name])
         return heapq.heappop(self._ready)[2] if self._ready else None
@@ -45,7 +45,7 @@ def _depths(parents: Mapping[str, Iterable[str]]) -> dict[str, int]:
 
 
 def _earlier_rivals(serial: Sequence[Node]) -> dict[str, set[str]]:
-    """For each node, the latest earlier nodes that may write what it may write."""
+    """Find, for each node, the latest earlier nodes that may write what it may write."""
     everything = PurePosixPath(".")
     writer: dict[PurePosixPath, str] = {}
     writers_below: dict[PurePosixPath, set[str]] = defaultdict(set)

@@ -110,7 +110,7 @@ class Planner:
         return [Message(role="system", content=rules), Message(role="user", content=opening)]
 
     def _with_background(self, opening: Message) -> Message:
-        """The opening after what the thread refers to. As one message, it is never trimmed away."""
+        """Prefix the opening with what the thread refers to. One message is never trimmed away."""
         found = self._run.listener.background(self._model)
         whole = {"content": f"{found.content}\n\n{opening.content}"}
         return found.model_copy(update=whole) if found.content else opening
@@ -158,7 +158,7 @@ class Planner:
         return PatchNode(id=first_free("patch", taken.__contains__), diff=diff, files=files)
 
     def _guess(self) -> Plan | None:
-        """With no plan from the model, one edit of the files that the goal and the failure name."""
+        """Fall back on one edit of the files that the goal and the failure name."""
         request, brief = self._request, self._request.brief
         if not (files := self._run.code_map.suspects(brief.goal, brief.evidence)[:MOST_GUESSED]):
             return None
@@ -169,13 +169,13 @@ class Planner:
 
 
 def _meant(attempt: Attempt, talk: Transcript) -> bool:
-    """Whether the model set out to change files, and did not just leave new ones behind."""
+    """Tell whether the model set out to change files, and did not just leave new ones behind."""
     wrote = any(call.tool_name in ("write", "edit") and not call.is_error for call in talk.calls)
     return wrote or any(change.before for change in attempt.patch)
 
 
 def _passable(nodes: list[Node], check: str) -> list[Node]:
-    """The nodes, with only the last held to the whole check, which needs all of their work."""
+    """Hold only the last node to the whole check, which needs the work of all."""
     awaited = {parent for node in nodes for parent in node.depends_on}
     last = [node.id for node in nodes if node.id not in awaited]
     return [

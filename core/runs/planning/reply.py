@@ -47,7 +47,7 @@ Words = Answer | Blocked | Question
 
 
 def read_reply(text: str, finished: Sequence[Node] = (), changed: bool = False) -> Plan | Words:
-    """The plan or the answer in a reply. Raises PlanError, for the model, where it is in doubt.
+    """Read the plan or the answer in a reply. Raise PlanError, for the model, if in doubt.
 
     `finished` are the nodes of earlier plans, which a new one may name or repeat. If the model has
     `changed` files itself, that is a plan whatever else it says.
@@ -94,7 +94,7 @@ def _node(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _fields(given: dict[str, Any], known: Collection[str], owner: str) -> dict[str, Any]:
-    """The known fields, however they are spelt: `dependsOn` is `depends_on`. Others go back."""
+    """Read the known fields in any spelling, such as `dependsOn`. Refuse unknown ones."""
     names = {name.replace("_", ""): name for name in known}
     fields: dict[str, Any] = {}
     for key, value in given.items():
@@ -109,7 +109,7 @@ def _fields(given: dict[str, Any], known: Collection[str], owner: str) -> dict[s
 
 
 def _repeats(node: dict[str, Any], done: Node) -> bool:
-    """An edit may be asked for again. A finished command or action must not happen twice."""
+    """Tell whether a node repeats a finished command or action. An edit may be repeated."""
     same = ("id", "kind", "command", "action", "arguments")
     return done.kind in ("command", "gitea") and all(
         node.get(key, {}) == getattr(done, key, {}) for key in same

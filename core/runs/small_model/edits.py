@@ -28,14 +28,17 @@ class _Statement:
 
 
 def is_fragment(path: str, before: str, after: str) -> bool:
-    """Whether `after` has only some of the top-level definitions, and none of them as it was."""
+    """Tell whether `after` has only some of the top-level definitions, and all of them changed."""
     old, new = ([s for s in _statements(path, text) if s.defines] for text in (before, after))
     fewer = {s.defines for s in new} < {s.defines for s in old}
     return fewer and {s.text for s in old}.isdisjoint(s.text for s in new)
 
 
 def spliced(path: str, before: str, fragment: str) -> str | None:
-    """None if a name is defined twice, or the fragment has more that is new, such as an import."""
+    """Merge the fragment in.
+
+    Return None if it defines a name twice or adds more, like an import.
+    """
     old, new = _statements(path, before), _statements(path, fragment)
     known = {s.text for s in old}
     fresh = [s for s in new if s.text not in known]
@@ -81,14 +84,14 @@ class SmallModelEdits:
         self._asked = f"{brief.goal}\n{node.instruction}"
 
     def closing_lines(self, failed: bool, repeats: int) -> str:
-        """The end of the prompt, which is what a small model heeds most."""
+        """Return the end of the prompt, which is what a small model heeds most."""
         failed = failed or bool(self._brief.failure)
         return render(
             "runs/small_model/edit", scope=self._node.files, failed=failed, repeats=repeats
         )
 
     def files_in(self, fences: Sequence[Fence], unsent: Sequence[str]) -> dict[str, str]:
-        """The fence that is meant for each file, among quotations, tests and commands."""
+        """Return the fence that is meant for each file, among quotations, tests and commands."""
         files: dict[str, str] = {}
         loose: list[Fence] = []
         title = None
@@ -112,7 +115,7 @@ class SmallModelEdits:
         return files
 
     def completed(self, path: str, before: str, after: str) -> str:
-        """The file without pasted tests, and with the rest if only changed definitions came."""
+        """Drop pasted tests, and restore the rest of the file if only changed definitions came."""
         after = after if is_test(path) else self._without_pasted_tests(path, before, after)
         meant = {*self.removable(path, before, after), *inlined(path, before, after)}
         if {s.name for s in dropped(path, before, after)} <= meant:
@@ -120,7 +123,7 @@ class SmallModelEdits:
         return (is_fragment(path, before, after) and spliced(path, before, after)) or after
 
     def removable(self, path: str, before: str, after: str) -> set[str]:
-        """The lost definitions that the task asks to remove by name, or to exchange for others."""
+        """Find the lost definitions that the task asks to remove by name, or to exchange."""
         if not self.asks_for_removal:
             return set()
         lost = {symbol.name for symbol in dropped(path, before, after)}
@@ -132,14 +135,14 @@ class SmallModelEdits:
         return bool(_REMOVAL.search(self._asked))
 
     def _suits(self, fence: Fence, path: str, unsent: Sequence[str]) -> bool:
-        """No command, and not more like another file that the sentence before it names."""
+        """Accept a fence that is no command, and not more like another file named before it."""
         if fence.is_command_for(path) or (unsent[1:] and fence.mentions(unsent) != [path]):
             return False
         rivals = [path, *fence.mentions(set(self._code_map.paths()))]
         return path == max(rivals, key=lambda p: len(_lines(self._text(p)) & _lines(fence.text)))
 
     def _without_pasted_tests(self, path: str, before: str, after: str) -> str:
-        """A small model may go on, in the same fence, with the failing test that it read about."""
+        """Drop the failing test that a small model may copy into the same fence."""
         tests = self._code_map.named_tests(self._brief.evidence)
         found = (symbols(test, self._text(test).encode()) for test in tests)
         names = {s.name for defined in found for s in defined if "test" in s.name.lower()}

@@ -37,7 +37,7 @@ def offered_intents(thread: Thread) -> tuple[Intent, ...]:
 
 
 def read_intent(reply: str) -> tuple[str, str] | None:
-    """The intent that a reply names, and its answer."""
+    """Return the intent that a reply names, and its answer."""
     data = json_object(reply, *KEYS) or {}
     if not data.get("intent"):
         return None
@@ -58,7 +58,7 @@ def post_note(services: Services, thread: Thread, text: str, name: str) -> None:
 
 
 def only_words_possible(thread: Thread, request: str | None) -> Post | None:
-    """The comment that made a request, if it was written on a closed thread or on a fork's."""
+    """Return the request's comment, if it was written on a closed thread or on a fork's."""
     if not _obstacle(thread) or not (said := thread.find(request)) or said not in thread.comments:
         return None
     return None if thread.withdrawal(said.id, handed_over=False) else said

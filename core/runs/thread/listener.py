@@ -74,11 +74,11 @@ class Listener:
         """The answer that it has posted along with an intent."""
 
     def thread(self) -> Thread:
-        """The run's thread, to be read as it is now."""
+        """Return the run's thread, to be read as it is now."""
         return self._thread.anew()
 
     def background(self, model: Model) -> Message:
-        """What the first prompt holds beside the thread."""
+        """Return what the first prompt holds beside the thread."""
         if not self._number:
             return Message(role="user")
         tokens = prompt_budget(model) // (8 if is_small(model) else 2)
@@ -95,7 +95,7 @@ class Listener:
         return [Tool.of(read_thread, tier=Tier.SAFE)] if shortened else []
 
     def news(self, now: bool = False) -> Sequence[UserMessage]:
-        """All that was said since the run began. Raises if the work was taken back.
+        """Return all that was said since the run began. Raises if the work was taken back.
 
         It looks at Gitea every few seconds, and the next look makes up for one that fails. A look
         `now` must succeed, as what follows it cannot be taken back.
@@ -211,7 +211,10 @@ class Listener:
         return heard
 
     def _shows_image(self, model: Model) -> bool:
-        """Whether the model may see an image. The thread is told once if redaction forbids it."""
+        """Tell whether the model may see an image.
+
+        The thread is told once if redaction forbids it.
+        """
         settings = self._services.settings
         if is_small(model) or settings.images is not None:
             return bool(settings.images) and not is_small(model)

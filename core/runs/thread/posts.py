@@ -27,7 +27,7 @@ def tagged(tag: str, text: str, **facts: object) -> str:
 
 
 def post(thread: Thread, said: Post, kind: str = "comment", **facts: object) -> str:
-    """A description, a comment or a review, with its author."""
+    """Render a description, a comment or a review, with its author."""
     who = said.author
     own = who == thread.bot and said.is_from_agent
     role = "you" if own else "maintainer" if thread.may_ask(who) else None
@@ -40,7 +40,7 @@ def post(thread: Thread, said: Post, kind: str = "comment", **facts: object) -> 
 
 
 def posts(thread: Thread) -> str:
-    """One thread. The status comment of a run that has not ended is left out."""
+    """Render one thread, without the status comment of a run that has not ended."""
     issue, unended = thread.issue, {status.id for status in thread.open_statuses}
     comments = (each for each in thread.events("comment") if each.id not in unended)
     said = [(comment.created_at, post(thread, comment)) for comment in comments]
@@ -59,7 +59,7 @@ def posts(thread: Thread) -> str:
 
 
 def related(thread: Thread) -> list[Thread]:
-    """The issues that a pull request closes, or the bot's pull requests for an issue."""
+    """Return the issues that a pull request closes, or the bot's pull requests for an issue."""
     if thread.issue.is_pull:
         closing = r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? +#(\d{1,9})\b"
         numbers = map(int, re.findall(closing, visible(thread.issue.body), re.IGNORECASE))
@@ -74,13 +74,13 @@ def related(thread: Thread) -> list[Thread]:
 
 
 def whole(thread: Thread) -> str:
-    """The thread with those related to it. An issue stands before its pull requests."""
+    """Render the thread with those related to it. An issue stands before its pull requests."""
     threads = sorted([thread, *related(thread)], key=lambda each: each.issue.is_pull)
     return "\n".join(map(posts, threads))
 
 
 def shortened(text: str) -> str:
-    """The start and the end of a long thread. The end begins with a post, if one is near."""
+    """Cut a long thread to its start and its end, which begins with a post if one is near."""
     if len(text) <= LONGEST:
         return text
     head, earliest = LONGEST // 3, len(text) - LONGEST * 2 // 3

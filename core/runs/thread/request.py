@@ -14,7 +14,7 @@ MOST_OPEN = 50
 
 
 def on_thread(opened: RunOpened, job: Job, thread: Thread) -> RunOpened:
-    """The run's first entry, with the thread in its goal."""
+    """Return the run's first entry, with the thread in its goal."""
     if job.issue and thread.issue.is_pull:
         raise UsageError(
             f"#{job.issue} is a pull request, not an issue. To add commits to it, mention the bot "
@@ -54,7 +54,10 @@ def on_thread(opened: RunOpened, job: Job, thread: Thread) -> RunOpened:
 
 
 def _inline(thread: Thread, request: Post) -> list[LineComment]:
-    """The inline comments that a request is about. A plain comment may be about any open one."""
+    """Return the inline comments that a request is about.
+
+    A plain comment may be about any open one.
+    """
     if isinstance(request, LineComment):
         return [request]
     if isinstance(request, Review):
@@ -66,7 +69,10 @@ def _inline(thread: Thread, request: Post) -> list[LineComment]:
 
 
 def _read_until(thread: Thread, request: Post | None) -> int:
-    """The id after which comments are news. So is a request that came while this run was queued."""
+    """Return the id after which comments are news.
+
+    So is a request that came while this run was queued.
+    """
     for comment in thread.comments:
         if (
             request
