@@ -1,4 +1,4 @@
-"""One real Prefect server and one real Gitea for the whole suite, started when first needed."""
+"""The tiers of the suite, and the clean environment in which each test starts."""
 
 import gc
 import os
@@ -8,10 +8,10 @@ import pytest
 import trustme
 from hypothesis import settings
 
-from prefect_gitea.deployments.local.prefect import NO_TELEMETRY, LocalPrefect, local_prefect
+from prefect_gitea.deployments.local.prefect import NO_TELEMETRY
 from tests.support.model import ScriptedModel
 
-pytest_plugins = ["tests.support.gitea", "tests.support.reviews"]
+pytest_plugins = ["tests.support.servers", "tests.support.gitea", "tests.support.reviews"]
 
 OURS = (
     "GITEA_",
@@ -40,29 +40,43 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 SERVERS = {"prefect_server", "gitea_server", "postgres"}
-IN_BATCHES = {
-    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
-    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
-    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "200",
-}
-LONGEST = ("test_serve.py", "test_resume.py", "test_conversation.py")
+MARKERS = (
+    "server: uses a server. It is set by itself, from the test's fixtures",
+    "commands: opens a workspace or runs programs, so `make test-fast` leaves it out",
+    "slow: kills, waits, works at scale or varies a whole run, so `make test` leaves it out",
+    "exclusive: changes what all tests on the shared servers see, so it runs alone",
+)
+LONGEST = ("test_conversation.py", "test_serve.py", "test_resume.py")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "server: needs a server, so `make test-fast` leaves it out")
+    for marker in MARKERS:
+        config.addinivalue_line("markers", marker)
 
 
 def pytest_itemcollected(item):
-    """Marks each test that uses a server's fixture, itself or through another fixture."""
+    """Mark each test that uses a server's fixture, itself or through another fixture."""
     if SERVERS & set(item.fixturenames):
         item.add_marker("server")
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """The files that take longest go first, so that no process is left with one at the end."""
-    served = {item.path for item in items if item.get_closest_marker("server")}
-    first = {name: place for place, name in enumerate(LONGEST)}
-    items.sort(key=lambda item: (first.get(item.path.name, len(first)), item.path not in served))
+    """Order the files so that no process stands idle.
+
+    Those with an exclusive test go first, while there is no long test to wait for. Then come those
+    that take longest, so that none is left for the end.
+    """
+
+    def files_with(marker):
+        return {item.path for item in items if item.get_closest_marker(marker)}
+
+    def rank(path):
+        longest = [path.name != name for name in LONGEST]
+        return (path not in exclusive, longest, path not in served, path not in commands)
+
+    exclusive, served, commands = map(files_with, ("exclusive", "server", "commands"))
+    items.sort(key=lambda item: rank(item.path))
 
 
 @pytest.fixture(autouse=True)
@@ -73,16 +87,6 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(folder / "gitconfig"))
     return folder
-
-
-@pytest.fixture(scope="session")
-def prefect_server(tmp_path_factory):
-    """TEST_PREFECT="URL USER:PASSWORD" names a throwaway server to use, and saves its start."""
-    if given := os.getenv("TEST_PREFECT"):
-        yield LocalPrefect(*given.split())
-    else:
-        with local_prefect(tmp_path_factory.mktemp("prefect"), env=IN_BATCHES) as server:
-            yield server
 
 
 @pytest.fixture

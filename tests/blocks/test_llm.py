@@ -15,7 +15,6 @@ from prefect_gitea.llm.presets import (
     PRESETS,
     cost,
 )
-from prefect_gitea.runs.journal import Journal
 from prefect_gitea.settings import Settings
 from tests.support.gateway import gateway
 
@@ -86,6 +85,7 @@ def test_a_block_that_is_asked_for_by_name_beats_the_environment(prefect, model)
     assert (block.url, block.model_name, block.secrets()) == (OWN, "big", ["saved-key"])
 
 
+@pytest.mark.exclusive
 def test_the_default_block_fills_in_but_its_key_stays_with_its_address(prefect):
     LLM(base_url=OWN, model="saved", api_key="saved-key").save("default")
     try:
@@ -139,7 +139,7 @@ def test_a_vendors_own_address_gets_its_best_api(flags, url, api, monkeypatch):
 def test_a_model_is_small_only_by_declaration_and_also_as_a_flow_gets_it(model):
     def small(**flags):
         used = gateway(resolved(**flags).get_client())
-        return is_small(Journal([], print).recording(used, "plan"))
+        return is_small(used)
 
     assert (small(context_tokens=2048), small(model_profile="small")) == (False, True)
 

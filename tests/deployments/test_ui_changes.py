@@ -5,27 +5,34 @@ import subprocess
 
 import pytest
 from prefect import get_client
-from prefect.blocks.system import Secret
 from prefect.client.schemas.actions import BlockDocumentUpdate
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.states import Cancelling, Scheduled
 
-from prefect_gitea import LLM, GiteaCredentials
-from prefect_gitea.deployments.definitions import OWN_POOL, deployed
+from prefect_gitea import LLM
+from prefect_gitea.deployments.definitions import OWN_POOL
+from prefect_gitea.deployments.local.prefect import local_prefect
+from prefect_gitea.tasks.temporary_server import flush_prefect
 from tests.support.forge import eventually, merge, serve_command
 from tests.support.model import Silence
 from tests.support.runs import AGENT, command
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def prefect_server(tmp_path):
+    """A server of its own, since `setup` saves the blocks named `default`."""
+    with local_prefect(tmp_path / "prefect") as server:
+        flush_prefect()  # This process sends all its events to the server that got the first.
+        yield server
+        flush_prefect()
 
 
 @pytest.fixture
 def client(prefect):
     with get_client(sync_client=True) as client:
         yield client
-        for deployment in deployed(client, OWN_POOL).values():
-            client.delete_deployment(deployment)
-    for kind in (LLM, GiteaCredentials):
-        kind.delete("default")
-        Secret.delete(f"{kind.get_block_type_slug()}-at-setup")
 
 
 def test_an_added_schedule_makes_rounds_with_the_edited_model_until_a_cancel(

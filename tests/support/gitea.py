@@ -1,22 +1,15 @@
-"""Fixtures for one real Gitea, shared by the whole suite."""
+"""Clients, repositories and a bot on the suite's Gitea."""
 
 import uuid
 from dataclasses import dataclass, field
 
 import pytest
 
-from prefect_gitea.deployments.local.gitea import local_gitea
 from prefect_gitea.gitea.client import Gitea
 
 
 def unique(prefix):
     return f"{prefix}-{uuid.uuid4().hex[:8]}"
-
-
-@pytest.fixture(scope="session")
-def gitea_server(tmp_path_factory):
-    with local_gitea(tmp_path_factory.mktemp("gitea")) as server:
-        yield server
 
 
 @pytest.fixture(scope="session")
@@ -58,11 +51,10 @@ class Bot:
 
 
 @pytest.fixture(scope="session")
-def bot(gitea_server, gitea):
+def bot(gitea_server, gitea, bot_token):
     """An ordinary user whose token has write:repository, write:issue and read:user."""
-    token = gitea_server.add_user("bot")
-    with Gitea(gitea_server.url, token) as client:
-        yield Bot("bot", token, client, gitea)
+    with Gitea(gitea_server.url, bot_token) as client:
+        yield Bot("bot", bot_token, client, gitea)
 
 
 @pytest.fixture

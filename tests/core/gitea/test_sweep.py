@@ -165,6 +165,8 @@ def default_hook(gitea):
     gitea.admin.hooks.delete(id=hook)
 
 
+@pytest.mark.exclusive
+@pytest.mark.slow
 @pytest.mark.timeout(120)
 def test_every_get_operation_works(gitea, gitea_server, make_repo, bot, default_hook):
     values = populate(gitea, gitea_server, make_repo, bot) | {"admin.hooks.id": default_hook}
