@@ -1,18 +1,25 @@
 # Needs python3, git and make. Without uv on PATH, a private copy goes into .uv.
 UV := $(or $(shell command -v uv),.uv/bin/uv)
-PYTEST := $(UV) run pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+PYTEST := $(UV) run pytest --dist loadfile --no-loadscope-reorder
 REFERENCE := $(UV) run python -X utf8 -m prefect_gitea.cli.reference
 
-.PHONY: demo test test-fast check docs
+.PHONY: demo test-fast test test-slow test-all check docs
 
 demo: | $(UV)
 	$(UV) run --no-dev --extra demo gitea-agent demo
 
-test: | $(UV)
-	$(PYTEST)
-
+# tests/conftest.py describes the markers. Tests of servers often wait, so they get three processes.
 test-fast: | $(UV)
-	$(PYTEST) -m "not server"
+	$(PYTEST) -n 2 tests/core -m "not (server or commands or slow)"
+
+test: | $(UV)
+	$(PYTEST) -n 3 -m "not slow"
+
+test-slow: | $(UV)
+	$(PYTEST) -n 3 -m slow
+
+test-all: | $(UV)
+	$(PYTEST) -n 3
 
 check: | $(UV)
 	$(UV) run ruff check .
