@@ -43,6 +43,7 @@ def meter(model, tmp_path):
         yield lambda **limits: Meter(endpoint, Conditions(model="m", **limits), tmp_path / "calls")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 def test_a_task_fails_at_first_and_passes_with_its_reference(task):
     if not shutil.which(program := task.check.split()[0]):
@@ -91,6 +92,7 @@ def test_a_call_past_a_limit_never_reaches_the_model(model, meter, limit):
     assert (codes, len(model.requests), counted.limited) == ([200, 200, 400], 2, True)
 
 
+@pytest.mark.slow
 def test_a_second_run_does_only_the_tasks_that_have_no_result(model, evaluate, tmp_path):
     model.script(TASKS["python-notes"].reference, Raw(503), TASKS["python-paging"].reference)
     assert evaluate("--only", "python-notes", "python-paging") == 1
@@ -152,6 +154,7 @@ def test_a_prefix_is_shared_with_any_earlier_request_and_ends_at_the_first_chang
     assert counted.first_request_tokens == INPUT_TOKENS
 
 
+@pytest.mark.slow
 def test_every_labelled_run_is_kept_and_billed(model, evaluate, tmp_path, capsys):
     model.script({}, TASKS["python-notes"].reference)
     evaluate("--only", "python-notes", "--label", "first")

@@ -10,6 +10,8 @@ from benchmarks.evaluation.__main__ import main
 from benchmarks.evaluation.swebench import Instance, ProjectTask, passed_tests
 from benchmarks.evaluation.task import write
 
+pytestmark = pytest.mark.slow
+
 BROKEN = "def double(n):\n    return n * n\n"
 MENDED = "def double(n):\n    return n + n\n"
 OLD_TESTS = """\

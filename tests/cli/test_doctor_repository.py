@@ -4,6 +4,8 @@ from prefect_gitea.cli.doctor import try_repository
 from prefect_gitea.errors import UsageError
 from prefect_gitea.settings import Settings
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_commands_that_worked_are_printed_and_a_failure_is_shown(gitea_env, make_repo, home):
     files = {"package.json": '{"scripts": {"test": "echo ran; test -f README.md"}}'}

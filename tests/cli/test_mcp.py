@@ -4,6 +4,7 @@ import json
 import os
 
 import anyio
+import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.support.runs import AGENT, BUGS, CHECK, fixing
@@ -23,6 +24,7 @@ def with_client(talk, *flags, **options):
     anyio.run(main)
 
 
+@pytest.mark.slow
 def test_it_finds_and_runs_actions_and_solves_with_progress(
     prefect, gitea_env, gitea, make_repo, model
 ):

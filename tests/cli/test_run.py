@@ -105,6 +105,7 @@ def test_plan_prints_what_run_then_runs_in_ci(prefect, project, model, tmp_path)
     ]
 
 
+@pytest.mark.slow
 def test_a_terminal_approves_the_plan_and_asks_for_the_next_goal(prefect, project, model):
     model.script(*({"nodes": [command(name, f"touch {name}")]} for name in ("one", "two")))
     ours, theirs = pty.openpty()
@@ -133,6 +134,7 @@ def read(terminal):
         return b""
 
 
+@pytest.mark.slow
 def test_the_temporary_server_has_a_password_and_ends_with_the_command(project, tmp_path):
     """The command finds the server among its ancestors' children, as a hostile one might."""
     probe = tmp_path / "probe.py"

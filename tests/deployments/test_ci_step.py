@@ -118,6 +118,7 @@ cat "$(dirname "$0")/result.json"
 """
 
 
+@pytest.mark.slow
 def test_act_runs_the_action_on_the_host(checkout, tmp_path, monkeypatch):
     asked = "Write `touch a` $(touch b) 'it'"
     answer = "Done: é.\nEOF\n::set-output name=success::false\n::error::no"
@@ -155,6 +156,7 @@ def test_act_runs_the_action_on_the_host(checkout, tmp_path, monkeypatch):
     assert (tmp_path / "seen").read_text() == f"true\n{answer}\n{given}\n"
 
 
+@pytest.mark.slow
 def test_each_documented_push_step_pushes_a_change_and_nothing_else(
     gitea_server, gitea, make_repo, tmp_path
 ):
@@ -183,6 +185,7 @@ def test_each_documented_push_step_pushes_a_change_and_nothing_else(
     assert token not in (tmp_path / ".git/config").read_text()
 
 
+@pytest.mark.slow
 def test_a_cancelled_step_fails_with_its_outputs_set(start, model, prefect):
     model.script(call("ls", path="."), Silence())
     step = start({"prompt": "Take your time", "session": "slow"})
@@ -208,6 +211,7 @@ def test_an_agent_that_dies_without_a_result_is_a_failure_of_the_usual_shape(sta
     assert result.keys() <= json.loads(Result().model_dump_json()).keys()
 
 
+@pytest.mark.slow
 def test_the_documented_workflows_pass_actionlint(checkout):
     text = (ROOT / "docs/ci.md").read_text().replace("acme/prefect-gitea@main", "./agent")
     (checkout / "agent").mkdir()

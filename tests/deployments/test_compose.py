@@ -211,6 +211,7 @@ def stack(config, postgres, tmp_path_factory):
     return SimpleNamespace(url=url, folder=folder, started=started, token=token, script=script)
 
 
+@pytest.mark.slow
 def test_first_start_backup_and_restore_bring_back_users_tokens_and_code(stack, postgres):
     def sql(statement):
         return subprocess.check_output(["psql", "-At", "prefect", "-c", statement], env=postgres)
@@ -254,6 +255,7 @@ def test_first_start_backup_and_restore_bring_back_users_tokens_and_code(stack, 
         assert repo.call("issue_get_issue", index=1)["title"] == "Before"
 
 
+@pytest.mark.slow
 def test_old_backups_go_only_after_a_good_one_and_a_damaged_one_is_refused(stack, tmp_path):
     old = ["2020-01-01T000000Z", "2020-01-02T000000Z", "notes"]
     for name in old:
@@ -272,6 +274,7 @@ def test_old_backups_go_only_after_a_good_one_and_a_damaged_one_is_refused(stack
     assert (stack.folder / "config" / "app.ini").exists()
 
 
+@pytest.mark.slow
 def test_nginx_passes_a_large_push_and_an_escaped_branch_name(
     config, gitea_server, make_repo, tmp_path
 ):

@@ -11,6 +11,8 @@ from tests.support.forge import Talk, eventually, open_issue, serve_command
 from tests.support.gitea import unique
 from tests.support.model import ScriptedModel, call
 
+pytestmark = pytest.mark.slow
+
 QUESTION = "Should the note be in **English** or in French?"
 
 

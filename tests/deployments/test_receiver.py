@@ -105,6 +105,7 @@ def test_only_a_signed_and_well_formed_delivery_is_accepted(serve, name):
         assert httpx.get(f"{url}/health").json() == {"status": "ok", "deliveries": 3}
 
 
+@pytest.mark.slow
 def test_duplicates_and_a_restart_make_one_run_for_each_request(serve, gitea, name, client, pool):
     with serve() as url:
         issues = [open_issue(gitea.repo(name), labels=["agent"]) for _ in range(3)]
@@ -123,6 +124,7 @@ def test_duplicates_and_a_restart_make_one_run_for_each_request(serve, gitea, na
     assert [len(issue.comments()) for issue in issues] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_mention_is_left_to_the_run_under_way_and_starts_one_if_that_never_read_it(
     serve, gitea, name, client, pool
 ):
@@ -148,6 +150,7 @@ def dispatch(name, client, pool, bot):
     return once
 
 
+@pytest.mark.slow
 def test_a_stop_that_prefect_did_not_take_is_not_lost(gitea, name, client, dispatch):
     class ReadOnly:
         def __getattr__(self, method):
@@ -164,6 +167,7 @@ def test_a_stop_that_prefect_did_not_take_is_not_lost(gitea, name, client, dispa
     assert client.read_flow_run(issue.run_id()).state.is_cancelled()
 
 
+@pytest.mark.slow
 def test_a_label_works_again_after_its_queued_run_was_deleted(gitea, name, client, dispatch):
     issue = open_issue(gitea.repo(name), labels=["agent"])
     dispatch()
@@ -178,6 +182,7 @@ def test_a_label_works_again_after_its_queued_run_was_deleted(gitea, name, clien
     assert "was deleted" in deleted and "**Queued**" in queued
 
 
+@pytest.mark.slow
 def test_a_stop_on_a_line_is_obeyed_and_a_deleted_status_holds_up_no_red_build(
     gitea, name, client, bot, dispatch
 ):
@@ -201,6 +206,7 @@ def test_a_stop_on_a_line_is_obeyed_and_a_deleted_status_holds_up_no_red_build(
     assert "build-" in pull.statuses()[2]
 
 
+@pytest.mark.slow
 def test_a_label_counts_after_the_failed_runs_status_was_deleted(gitea, name, client, dispatch):
     issue = open_issue(repo := gitea.repo(name), body="@bot")
     dispatch()
@@ -215,6 +221,7 @@ def test_a_label_counts_after_the_failed_runs_status_was_deleted(gitea, name, cl
     assert "**Failed**" in failed and "**Queued**" in queued
 
 
+@pytest.mark.slow
 def test_a_run_that_is_paused_or_deleted_in_the_ui_stops_and_says_so(
     gitea, gitea_env, name, client, pool, model, monkeypatch
 ):
@@ -261,6 +268,7 @@ def test_without_a_webhook_it_polls_and_a_queued_run_can_be_stopped(
     assert issue.repo.call("issue_get_comment_reactions", id=stop)[0]["content"] == "+1"
 
 
+@pytest.mark.slow
 def test_a_silent_run_is_resumed_and_one_that_failed_unheard_is_reported(
     serve, gitea, name, client, monkeypatch
 ):

@@ -5,10 +5,13 @@ import re
 
 import httpx
 import psutil
+import pytest
 
 from prefect_gitea.deployments.local.prefect import lasting_login
 from prefect_gitea.triggers.install import Place, install_label
 from tests.support.forge import eventually, open_issue, serve_command
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_dead_server_shows_in_health_and_comes_back_with_its_login(

@@ -65,6 +65,7 @@ def repo(gitea, receiver):
     return gitea.repo(receiver.name)
 
 
+@pytest.mark.slow
 def test_wait_stop_during_a_node_delivers_nothing_and_go_on_keeps_the_work(receiver, repo, model):
     issue = open_issue(repo, body="@bot")
     tell = {"id": "tell", "kind": "gitea", "action": "issue_create_comment"}
@@ -92,6 +93,7 @@ def test_wait_stop_during_a_node_delivers_nothing_and_go_on_keeps_the_work(recei
     assert sum(not is_planning(request) for request in model.requests) == 1
 
 
+@pytest.mark.slow
 def test_a_waiting_plan_hears_sentences_and_only_the_command_approves_it(receiver, repo, model):
     receiver.settings, issue = Settings(approval=True), open_issue(repo, body="@bot")
     model.script(
@@ -135,6 +137,7 @@ def test_an_intent_starts_the_run_of_its_command(receiver, repo, model):
     assert sum("I will look." in body for body in pull.comments()) == 1
 
 
+@pytest.mark.slow
 def test_a_mention_on_a_closed_issue_gets_words_and_never_a_change(receiver, repo, model):
     issue = open_issue(repo)
     repo.call("issue_edit_issue", index=1, state="closed")

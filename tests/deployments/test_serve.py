@@ -190,6 +190,7 @@ def test_an_issue_with_label_assignee_and_mention_makes_one_offline_run(site, re
     assert site.token not in run.model_dump_json() + deployment.model_dump_json()
 
 
+@pytest.mark.slow
 def test_a_failure_says_how_to_retry_and_a_question_then_gets_an_answer(site, repo):
     site.model.respond = lambda _: Raw(401, {"error": {"message": "The key has expired"}})
     issue = open_issue(repo)
@@ -207,6 +208,7 @@ def test_a_failure_says_how_to_retry_and_a_question_then_gets_an_answer(site, re
     assert not repo.call("repo_list_pull_requests")
 
 
+@pytest.mark.slow
 def test_a_served_run_has_the_tool_of_an_installed_extension(site, repo):
     site.model.script(call("order", part="bolt"), {"answer": "It is on its way."})
     issue = open_issue(repo, "Order a bolt", labels=["agent"])
@@ -228,6 +230,7 @@ def test_a_requested_review_is_posted(site, repo):
     assert "Too short." in review["body"] and review["comments_count"] == 1
 
 
+@pytest.mark.slow
 def test_follow_ups_take_turns_keep_what_people_pushed_and_merge_the_base(site, repo, client):
     go_on = threading.Event()
 
@@ -263,6 +266,7 @@ def test_follow_ups_take_turns_keep_what_people_pushed_and_merge_the_base(site, 
     assert base in [parent["sha"] for parent in merge["parents"]]
 
 
+@pytest.mark.slow
 def test_a_red_build_is_fixed_from_its_log(site, repo):
     site.model.respond = rewriting("mended\n")
     pull = bots_pull(site, repo, {".gitea/workflows/ci.yml": WORKFLOW})
@@ -275,6 +279,7 @@ def test_a_red_build_is_fixed_from_its_log(site, repo):
     assert len(pull.statuses()) == 1
 
 
+@pytest.mark.slow
 def test_a_schedule_keeps_one_pull_request_wherever_it_was_added(site, client):
     repo, deployment = site.missed.repo, client.read_deployment_by_name("solve/gitea-agent")
     (schedule,) = deployment.schedules
@@ -305,6 +310,7 @@ def test_a_schedule_keeps_one_pull_request_wherever_it_was_added(site, client):
     assert read(repo, "second", pull["head"]["ref"]) == "second\n"
 
 
+@pytest.mark.slow
 def test_a_label_that_is_set_again_starts_from_the_mended_base(site, repo):
     site.model.respond = rewriting()
     config = repo.call("repo_create_file", filepath=".gitea/agent.toml", content='setup = "false"')
@@ -316,6 +322,7 @@ def test_a_label_that_is_set_again_starts_from_the_mended_base(site, repo):
     assert "Pull request: #2" in issue.wait_for("Done", nth=1)
 
 
+@pytest.mark.slow
 def test_nothing_is_pushed_to_a_pull_request_that_was_closed_meanwhile(site, repo):
     pull = open_pull(repo, {"more.txt": "more\n"})
 
@@ -329,6 +336,7 @@ def test_nothing_is_pushed_to_a_pull_request_that_was_closed_meanwhile(site, rep
     assert len(repo.call("repo_get_pull_request_commits", index=pull.number)) == 1
 
 
+@pytest.mark.slow
 def test_a_plan_waits_for_approval_even_after_a_stop_and_a_retry(site, repo, client):
     site.model.respond = rewriting()
     issue = open_issue(repo)
@@ -349,6 +357,7 @@ def test_a_plan_waits_for_approval_even_after_a_stop_and_a_retry(site, repo, cli
     assert len(repo.call("repo_list_pull_requests")) == 1
 
 
+@pytest.mark.slow
 def test_a_comment_stops_a_running_command(site, repo, client):
     site.model.respond = lambda _: {"nodes": [command("nap", "sleep 987")]}
     issue = open_issue(repo, assignees=[site.bot])
@@ -361,6 +370,7 @@ def test_a_comment_stops_a_running_command(site, repo, client):
     assert not repo.call("repo_list_pull_requests")
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_resumed_without_planning_again_but_not_for_ever(site, repo, client):
     site.model.respond = lambda request: REWRITE if is_planning(request) else Silence()
     issue = open_issue(repo, labels=["agent"])
@@ -373,6 +383,7 @@ def test_a_killed_run_is_resumed_without_planning_again_but_not_for_ever(site, r
     assert sum(map(is_planning, site.model.requests)) == 1
 
 
+@pytest.mark.slow
 def test_a_run_gives_up_its_slot_while_the_model_is_away_and_comes_back(site, repo, client):
     busy = Raw(429, {"error": {"message": "Slow down"}}, {"Retry-After": "0"})
     site.model.respond = lambda request: REWRITE if is_planning(request) else busy
@@ -388,6 +399,7 @@ def test_a_run_gives_up_its_slot_while_the_model_is_away_and_comes_back(site, re
     assert sum(map(is_planning, site.model.requests)) == 1
 
 
+@pytest.mark.slow
 def test_a_run_over_the_daily_budget_waits_for_midnight_without_its_slot(site, repo, client):
     today = datetime.now(UTC).date()
     counter = f"gitea-agent-tokens-{today}-{name(repo).replace('/', ':')}"
@@ -403,6 +415,7 @@ def test_a_run_over_the_daily_budget_waits_for_midnight_without_its_slot(site, r
     assert row.state == "Waiting" and "daily budget" in row.reason
 
 
+@pytest.mark.slow
 def test_a_campaign_waits_with_no_slot_and_opens_the_next_when_one_is_merged(
     site, client, gitea, make_repo
 ):
@@ -475,6 +488,7 @@ def test_setup_tests_an_organisations_webhook_before_anything_serves(
     assert (len(gitea.call("org_list_hooks", org=org)), repo.call("repo_list_hooks")) == (1, [])
 
 
+@pytest.mark.slow
 def test_setup_explains_allowed_host_list_when_the_delivery_fails(site, client, tmp_path):
     with (
         local_gitea(tmp_path, config={"webhook": {"ALLOWED_HOST_LIST": "external"}}) as server,

@@ -48,6 +48,7 @@ def make_repos(gitea, make_repo):
     return make
 
 
+@pytest.mark.slow
 def test_a_killed_campaign_ends_with_one_pull_request_each_and_no_repeated_call(
     gitea, make_repos, model
 ):
@@ -84,6 +85,7 @@ def test_a_killed_campaign_ends_with_one_pull_request_each_and_no_repeated_call(
     assert artifact.data in issue["body"]
 
 
+@pytest.mark.slow
 def test_the_same_call_retries_updates_opens_more_and_respects_a_closed_one(
     gitea, make_repos, model
 ):

@@ -10,7 +10,7 @@ from tests.support.model import call
 from tests.support.runs import BUGS, CHECK, checkout, fixing, is_planning, run
 from tests.support.vendors import VENDORS, Anthropic, OpenAI, Vllm
 
-pytestmark = pytest.mark.usefixtures("prefect")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect")]
 
 
 def reading_first(request):

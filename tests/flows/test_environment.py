@@ -9,7 +9,7 @@ from prefect_gitea.gitea.client import Gitea
 from tests.support.runs import checkout, command, edit, git, plan, run, whole
 from tests.support.sandbox import put_on_path
 
-pytestmark = pytest.mark.usefixtures("prefect")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect")]
 IN_LFS = "*.bin filter=lfs diff=lfs merge=lfs -text\n"
 
 

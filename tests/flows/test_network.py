@@ -34,6 +34,7 @@ def site(monkeypatch):
         yield server
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("gitea_env")
 def test_a_new_postinstall_reaches_only_the_bases_hosts(site, make_repo, gitea, monkeypatch):
     monkeypatch.setenv("GITEA_AGENT_NETWORK", "false")

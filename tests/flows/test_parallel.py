@@ -28,6 +28,7 @@ def random_plan(seed):
     return plan(*nodes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_random_plan_gives_the_same_tree_at_any_concurrency(tmp_path, seed):
     trees = set()
@@ -58,6 +59,7 @@ def test_independent_nodes_run_at_once_and_the_graph_has_its_edges(tmp_path, mod
     assert parents == {tasks["add.py"].id, tasks["neg.py"].id}
 
 
+@pytest.mark.slow
 def test_a_validation_that_a_neighbour_broke_is_tried_alone_before_the_model(tmp_path, model):
     model.script(whole("new\n"))
     wait = "for _ in $(seq 50); do test -f {} && break; sleep 0.1; done"

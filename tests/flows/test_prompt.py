@@ -187,6 +187,7 @@ def test_run_plan_is_a_subflow_whose_tokens_count(model, folder):
         assert len(client.read_flow_runs(flow_run_filter=children)) == 1
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_manual_run(model, capsys):
     model.script([call("stock", part="bolt"), call("scrap", part="bolt")], call("ls"), "Twelve")
     code, shown = (
@@ -197,6 +198,7 @@ def test_the_examples_in_the_manual_run(model, capsys):
     assert shown and capsys.readouterr().out == shown
 
 
+@pytest.mark.slow
 def test_the_command_streams_its_answer_or_prints_one_json_object(model):
     model.respond = lambda r: "It says alpha" if "alpha" in r.text else Said("Looking", [read])
     read = call("read", path="a.txt")
@@ -211,6 +213,7 @@ def test_the_command_streams_its_answer_or_prints_one_json_object(model):
     assert done.stderr == ""
 
 
+@pytest.mark.slow
 def test_a_conversation_that_was_cut_off_repeats_no_write(
     model, gitea, gitea_env, make_repo, folder
 ):

@@ -57,6 +57,7 @@ def test_an_issue_becomes_a_verified_pull_request(gitea, gitea_env, make_repo, m
     assert gitea_env.token not in artifact.data + pull["body"] + asked
 
 
+@pytest.mark.slow
 def test_solve_is_a_subflow_and_a_second_run_updates_the_pull_request(gitea, make_repo):
     repo = make_repo()
     gitea.repo(repo).call("repo_create_branch", new_branch_name="release/1")
@@ -82,6 +83,7 @@ def test_a_model_that_changes_nothing_opens_no_pull_request(gitea, make_repo, mo
     assert (result.pull_request_url, pulls(gitea, repo)) == (None, [])
 
 
+@pytest.mark.slow
 def test_a_refused_push_keeps_the_commit_for_the_next_try(gitea, make_repo, bot, monkeypatch, home):
     repo, steps = make_repo(), plan(command("make", "echo new > new.txt"))
     bot.join(repo, "read")
@@ -98,6 +100,7 @@ def test_a_refused_push_keeps_the_commit_for_the_next_try(gitea, make_repo, bot,
     assert statuses(again) == {"make": "cached"} and len(pulls(gitea, repo)) == 1
 
 
+@pytest.mark.slow
 def test_a_resumed_run_pushes_to_the_default_branch_only_if_it_is_named_again(gitea, make_repo):
     repo, steps = make_repo(), plan(command("make", "echo new > new.txt"))
     stopped = run(repo=repo, plan=steps, git_branch="main", verify="false", session=repo, replans=0)
@@ -109,6 +112,7 @@ def test_a_resumed_run_pushes_to_the_default_branch_only_if_it_is_named_again(gi
     assert [pull["head"]["ref"] for pull in pulls(gitea, repo)] == [again.branch]
 
 
+@pytest.mark.slow
 def test_an_open_pull_request_is_continued_though_an_earlier_name_is_free_again(gitea, make_repo):
     repo, steps = make_repo(), plan(command("more", "echo more >> log"))
     first = run(repo=repo, plan=steps)
@@ -176,6 +180,7 @@ def test_a_question_in_an_issue_gets_an_answer(gitea, make_repo, model):
     assert "A sample." in comment["body"] and pulls(gitea, repo) == []
 
 
+@pytest.mark.slow
 def test_a_submodule_is_checked_out_and_left_alone(gitea, gitea_env, make_repo, tmp_path):
     library, repo = make_repo({"lib.txt": "shared\n"}), make_repo()
     login = f"http.extraHeader=Authorization: token {gitea_env.token}"

@@ -5,7 +5,7 @@ import pytest
 from tests.support.gitea import unique
 from tests.support.runs import BUGS, CHECK, fixing, run
 
-pytestmark = pytest.mark.usefixtures("prefect", "gitea_env")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect", "gitea_env")]
 
 
 def test_a_run_goes_on_when_its_repository_is_renamed(gitea, make_repo, model):

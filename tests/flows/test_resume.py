@@ -83,6 +83,7 @@ def test_another_machine_rebuilds_the_workspace_and_finishes(project, tmp_path, 
     assert git(other, "show", "HEAD:log") == "one" and result.verified
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "status"), [("one, mine\n", "cached"), ("mine\n", "completed")])
 def test_a_node_whose_file_changed_is_redone_only_if_its_validation_fails(project, text, status):
     run(directory=project, plan=GATED)
@@ -93,6 +94,7 @@ def test_a_node_whose_file_changed_is_redone_only_if_its_validation_fails(projec
     assert (project / "log").read_text().startswith(text)
 
 
+@pytest.mark.slow
 def test_an_edited_plan_in_a_session_keeps_its_unchanged_nodes(project):
     run(directory=project, plan=GATED, session=str(project))
     mended = plan(*GATED.nodes[:2], command("gate", "true", depends_on=["first"]))
@@ -100,6 +102,7 @@ def test_an_edited_plan_in_a_session_keeps_its_unchanged_nodes(project):
     assert statuses(result) == {"install": "cached", "first": "cached", "gate": "completed"}
 
 
+@pytest.mark.slow
 def test_a_session_goes_on_where_it_began(project, tmp_path, monkeypatch):
     run(directory=project, plan=GATED, session=project.parent.name)
     (project / "open").touch()
@@ -108,6 +111,7 @@ def test_a_session_goes_on_where_it_began(project, tmp_path, monkeypatch):
     assert (git(project, "show", "HEAD:log"), git(elsewhere, "status", "-s")) == ("one", "")
 
 
+@pytest.mark.slow
 def test_goals_that_start_alike_do_not_share_a_branch(project):
     alike = "Fix the failing test in the"
     run(f"{alike} parser", directory=project, plan=GATED)
@@ -130,6 +134,7 @@ def test_a_retried_flow_run_continues_its_own_journal(project):
     assert result.flow_run_id == failed.flow_run_id and statuses(result)["first"] == "cached"
 
 
+@pytest.mark.slow
 def test_the_token_limit_stops_a_run_that_a_higher_one_finishes(project, model):
     model.respond = fixing
     stopped = run(directory=project, verify=CHECK, max_tokens_total=200, concurrency=1)
@@ -138,6 +143,7 @@ def test_the_token_limit_stops_a_run_that_a_higher_one_finishes(project, model):
     assert result.success and (len(model.requests), result.input_tokens) == (3, 300)
 
 
+@pytest.mark.slow
 def test_good_replies_are_cached_across_runs_and_one_that_failed_is_not(tmp_path, model):
     steps = plan(edit("add.py", validation="grep 'a + b' add.py"))
     model.script(whole("wrong = 1\n"), whole(FIXES["add.py"]))
@@ -147,6 +153,7 @@ def test_good_replies_are_cached_across_runs_and_one_that_failed_is_not(tmp_path
     assert (len(model.requests), results[2].input_tokens, results[2].cached_tokens) == (2, 0, 110)
 
 
+@pytest.mark.slow
 def test_a_live_run_is_not_taken_over_and_cancel_stops_it(project, model, tmp_path, monkeypatch):
     model.script(Silence())
     first, session = [], str(tmp_path)
@@ -170,6 +177,7 @@ def test_a_live_run_is_not_taken_over_and_cancel_stops_it(project, model, tmp_pa
     assert state_of(flow_run_id).is_cancelled()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
 def test_a_signal_leaves_no_child_and_the_node_starts_again_clean(project, tmp_path, home, how):
     text = "echo half >> log; test -f open || { setsid sleep 600 & touch installed; sleep 600; }"
@@ -207,6 +215,7 @@ def test_a_signal_leaves_no_child_and_the_node_starts_again_clean(project, tmp_p
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "point",
     [

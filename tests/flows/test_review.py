@@ -44,6 +44,7 @@ def test_the_command_posts_one_review_with_comments_only_on_lines_of_the_diff(st
     assert (len(pull.reviews()), len(model.requests)) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_forks_review_names_what_it_left_out_and_mentions_nobody(
     start_pull, model, gitea, gitea_env, bot
 ):
@@ -78,6 +79,7 @@ def test_a_forks_review_names_what_it_left_out_and_mentions_nobody(
     assert [note["subject"]["title"] for note in told] == ["Other"]
 
 
+@pytest.mark.slow
 def test_a_large_diff_is_read_in_parallel_parts_and_the_rest_is_named(
     start_pull, model, monkeypatch
 ):
@@ -112,6 +114,7 @@ def test_a_large_diff_is_read_in_parallel_parts_and_the_rest_is_named(
     assert "`c.py`: the diff is too large" in posted["body"]
 
 
+@pytest.mark.slow
 def test_a_review_after_a_push_repeats_nothing_though_lines_and_words_changed(start_pull, model):
     pull = start_pull().open({"a.py": CHANGED})
     model.script(found(("a.py", 20, "Division by zero."), ("a.py", 2, "Add a test.")))
@@ -129,6 +132,7 @@ def test_a_review_after_a_push_repeats_nothing_though_lines_and_words_changed(st
     assert "a.py: Division by zero." in model.requests[1].text
 
 
+@pytest.mark.slow
 def test_the_bots_review_can_be_requested_again_and_again(start_pull, model):
     pull = start_pull().open({"a.py": CHANGED})
     model.script(found(("a.py", 20, "Zero.")))
@@ -141,6 +145,7 @@ def test_the_bots_review_can_be_requested_again_and_again(start_pull, model):
         assert pull.inline(posted) == [("a.py", 20, "Zero.")]
 
 
+@pytest.mark.slow
 def test_a_push_during_the_review_gets_the_review(start_pull, model):
     pull = start_pull().open({"a.py": CHANGED})
 
@@ -158,6 +163,7 @@ def test_a_push_during_the_review_gets_the_review(start_pull, model):
     assert list(map(pull.inline, pull.reviews())) == [[("a.py", 21, "Zero.")]]
 
 
+@pytest.mark.slow
 def test_a_crash_a_lost_answer_and_a_strangers_marker_leave_one_review(
     start_pull, model, gitea, bot, monkeypatch
 ):

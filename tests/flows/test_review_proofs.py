@@ -93,6 +93,7 @@ def test_proofs_are_judged_on_clean_checkouts_that_reach_neither_branch_nor_netw
     assert (run["name"], run["tokens"]) == (f"{pull.name}#1: review", 220)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("installs", [True, False])
 def test_a_proof_meets_each_commits_own_build_and_is_not_dropped_without_one(
     start_pull, model, bot, monkeypatch, installs
@@ -114,6 +115,7 @@ def test_a_proof_meets_each_commits_own_build_and_is_not_dropped_without_one(
     assert "planted" not in comment
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("profile", ["capable", "small"])
 def test_what_the_base_marks_as_generated_is_named_and_not_read(
     start_pull, model, monkeypatch, profile
@@ -163,6 +165,7 @@ def test_code_from_outside_runs_only_for_the_commit_that_a_writer_trusts(
     assert not ran(1, trust_commit=pull.head)
 
 
+@pytest.mark.slow
 def test_a_stopped_review_goes_on_and_the_next_covers_what_changed_and_what_is_mended(
     start_pull, model
 ):
@@ -194,6 +197,7 @@ def test_a_stopped_review_goes_on_and_the_next_covers_what_changed_and_what_is_m
     assert "Crash." in mended and "Slow" not in mended + still
 
 
+@pytest.mark.slow
 def test_parts_have_a_checkout_each_and_one_summary_and_a_timeout_reproduces_nothing(
     start_pull, model, monkeypatch
 ):

@@ -6,6 +6,8 @@ import pytest
 from tests.support.model import call
 from tests.support.runs import checkout
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = '''
 import httpx
 from prefect import get_client

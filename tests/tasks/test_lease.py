@@ -111,6 +111,7 @@ def test_an_owner_that_lost_its_lease_does_nothing_more(client, monkeypatch, act
     assert names(client, stopped.value.result.flow_run_id)[-2:] == ["Running", "Crashed"]
 
 
+@pytest.mark.slow
 def test_a_journal_on_another_machine_is_taken_over_once_its_lease_lapses(client, monkeypatch):
     monkeypatch.setattr(liveness, "LAPSE_SECONDS", 1)
     remote = client.create_flow_run(flow(lambda: None, name="remote"), state=Running())
@@ -126,6 +127,7 @@ def test_a_journal_on_another_machine_is_taken_over_once_its_lease_lapses(client
     assert names(client, remote.id)[-1] == "Crashed" and len(lease.claims_on(storage)) == 2
 
 
+@pytest.mark.slow
 def test_writers_that_do_not_retry_all_get_through(prefect, client):
     run = client.create_flow_run(flow(lambda: None, name="labelled")).id
     url, login = f"{prefect.url}/api/flow_runs/{run}/labels", tuple(prefect.login.split(":"))
@@ -147,6 +149,7 @@ def test_a_tools_output_is_stored_once_and_shown_with_the_prompts(client, model,
     assert model.requests[1].messages[-1]["content"] in story(prompts=True)
 
 
+@pytest.mark.slow
 def test_the_command_ends_without_waiting_for_a_server_that_is_gone(
     prefect, model, tmp_path, monkeypatch
 ):

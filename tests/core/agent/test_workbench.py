@@ -14,6 +14,8 @@ from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.paths import protecting
 from prefect_gitea.workspace.shell import open_shell
 
+pytestmark = pytest.mark.commands
+
 WORKFLOW = ".gitea/workflows/ci.yml"
 FILES = {
     "app/[id]/naïve.py": b"\xef\xbb\xbfa = 1\r\nb = 2\r\n",

@@ -27,6 +27,7 @@ def repeat(server, table, row, times, counter=None):
         )
 
 
+@pytest.mark.slow
 def test_a_thousand_issues_come_back_once_each(gitea, gitea_server, make_repo):
     repo = gitea.repo(make_repo({}))
     repeat(gitea_server, "issue", repo.issues.create(title="One")["id"], 1000, counter="index")

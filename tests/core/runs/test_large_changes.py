@@ -13,6 +13,8 @@ from prefect_gitea.workspace.patch import BLOCK_BYTES, Change, version_of
 from tests.support.context import opened, run_nodes
 from tests.support.runs import checkout, command, plan
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("sizes", [(2.5,), (0.4, 0, 0.7, 1.2), (0.001,) * 1200])
 def test_a_large_patch_is_stored_in_pieces_and_comes_back_whole_after_a_crash(tmp_path, sizes):

@@ -3,6 +3,7 @@
 import os
 import time
 
+import pytest
 from filelock import FileLock
 
 from prefect_gitea.runs.entries import PlanMade
@@ -11,6 +12,8 @@ from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.workspace import exclusive
 from tests.support.context import opened, run_nodes
 from tests.support.runs import checkout, command, plan
+
+pytestmark = pytest.mark.commands
 
 
 def test_junk_in_tmp_goes_with_a_failed_attempt_and_the_rest_with_the_process(tmp_path):

@@ -7,6 +7,8 @@ import pytest
 
 from prefect_gitea.runs.replies import moved
 
+pytestmark = pytest.mark.commands
+
 
 @pytest.mark.parametrize("seed", range(30))
 def test_a_kept_line_is_found_again_and_a_lost_one_stays_between_its_neighbours(seed, tmp_path):

@@ -6,6 +6,8 @@ from tests.support.model import call
 from tests.support.runs import BUGS, CHECK, FIXES, checkout, command
 from tests.support.steps import InlineSteps, solved
 
+pytestmark = pytest.mark.commands
+
 MEND_ADD = call("write", path="add.py", content=FIXES["add.py"])
 MEND_NEG = call("write", path="neg.py", content=FIXES["neg.py"])
 DONE = {"title": "Mend the helpers"}

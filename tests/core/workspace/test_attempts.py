@@ -9,6 +9,8 @@ from prefect_gitea.workspace.paths import writable
 from prefect_gitea.workspace.snapshot import Snapshot
 from tests.support.runs import checkout, git
 
+pytestmark = pytest.mark.commands
+
 
 @pytest.fixture
 def root(tmp_path):

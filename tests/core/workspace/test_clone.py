@@ -16,6 +16,8 @@ from tests.support.internet import Site, internet  # noqa: F401
 from tests.support.runs import checkout, git
 from tests.support.sandbox import put_on_path
 
+pytestmark = pytest.mark.commands
+
 INSTALL = """mkdir -p node_modules ~/kept
 test -e node_modules/id || cat /proc/sys/kernel/random/uuid | tee ~/kept/id > node_modules/id
 cp source built; cat /proc/sys/kernel/random/uuid > ran

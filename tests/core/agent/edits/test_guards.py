@@ -13,6 +13,8 @@ from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.shell import open_shell
 from tests.support.edits import Editing
 
+pytestmark = pytest.mark.commands
+
 STEP = "def step{0}(a):\n    b = a + {0}\n    return b * {0}\n\n\n"
 STEPS = [STEP.format(n) for n in range(6)]
 CODE, HALF = "".join(STEPS), "".join(STEPS[:3])

@@ -65,6 +65,7 @@ def test_a_recursion_is_shown_once():
 LINES = st.sampled_from(["E  assert é", "a.py:1: in f", "__ t", "FAIL"]) | st.text(max_size=60)
 
 
+@pytest.mark.slow
 @given(st.lists(LINES, max_size=40), st.integers(1, 80))
 def test_any_output_fits_the_budget(lines, tokens):
     assert estimate_tokens(summarize_failure("\n".join(lines), tokens)) <= tokens

@@ -13,6 +13,8 @@ from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.shell import open_shell
 from tests.support.sandbox import put_on_path
 
+pytestmark = pytest.mark.commands
+
 
 def write(path, text="planted", mode=0o644):
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -195,6 +197,7 @@ def builds(run, setup, check):
     return run(check).output.strip()
 
 
+@pytest.mark.slow
 def test_a_go_project_builds_and_runs_offline(sandboxed, root, monkeypatch):
     put_on_path(monkeypatch, "go", "go-nocgo")
     write(root / "go.mod", "module demo\n\ngo 1.20\n")

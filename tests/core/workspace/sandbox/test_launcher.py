@@ -11,6 +11,8 @@ from prefect_gitea.workspace.sandbox import bubblewrap as module
 from prefect_gitea.workspace.sandbox.bubblewrap import bubblewrap
 from prefect_gitea.workspace.shell import open_shell
 
+pytestmark = pytest.mark.commands
+
 
 @pytest.fixture
 def installed(tmp_path, monkeypatch):

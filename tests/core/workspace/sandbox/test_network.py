@@ -18,6 +18,8 @@ from prefect_gitea.workspace.shell import open_shell
 from tests.support.internet import Site, internet  # noqa: F401
 from tests.support.sandbox import put_on_path
 
+pytestmark = pytest.mark.commands
+
 CURL = "curl -sS --max-time 20"
 
 
@@ -168,6 +170,7 @@ INSTALLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("manager", INSTALLS)
 def test_a_real_install_needs_no_learned_host(shell, root, monkeypatch, manager):
     put_on_path(monkeypatch, "npm", "nodejs")

@@ -2,6 +2,8 @@ import pytest
 
 from prefect_gitea.workspace.sandbox.registries import configured_registries, default_registries
 
+pytestmark = pytest.mark.commands
+
 FILES = {
     ".config/pip/pip.conf": (
         "[global]\nproxy = http://no.test:3128\n# index-url = https://no.test\n"

@@ -19,6 +19,8 @@ from prefect_gitea.workspace.sandbox.reaper import reaper
 from prefect_gitea.workspace.sandbox.shell import LOG_BYTES
 from prefect_gitea.workspace.shell import open_shell
 
+pytestmark = pytest.mark.commands
+
 AGENT = """
 import sys, threading
 from pathlib import Path
