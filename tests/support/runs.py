@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from prefect_gitea import Options, Plan, RunError, solve
+from prefect_gitea import Options, Plan, RunError
 
 AGENT = str(Path(sys.executable).with_name("gitea-agent"))
 BUGS = {
@@ -62,6 +62,8 @@ def fixing(request):
 
 def run(goal="Fix it", **given):
     """The result of `solve`, whether it failed or not. Options go in beside its parameters."""
+    from prefect_gitea import solve  # It loads Prefect, which most users of this file do not need.
+
     options = {name: given.pop(name) for name in list(given) if name in Options.model_fields}
     try:
         return solve(goal, options=Options(**options), **given)
