@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from prefect_gitea.runs.context import Run
+from prefect_gitea.verify.context import CheckContext
 from prefect_gitea.verify.output import read_output
 from prefect_gitea.verify.results import Results, read_go_events, read_junit
 from prefect_gitea.verify.runners import Runner, recognise
@@ -40,7 +40,7 @@ class CheckRun:
 class Check:
     """A command that judges the workspace."""
 
-    run: Run
+    context: CheckContext
     command: str
     detected: bool = False
     """It is the agent's own choice, so it may be told to go on after a failure."""
@@ -51,11 +51,11 @@ class Check:
 
     @cached_property
     def runner(self) -> Runner | None:
-        return recognise(self.command, self.run.workspace.root)
+        return recognise(self.command, self.context.workspace.root)
 
     def once(self) -> CheckRun:
         """Run the command alone, and remove whatever it leaves behind."""
-        workspace, report = self.run.workspace, f"report-{uuid.uuid4().hex}"
+        workspace, report = self.context.workspace, f"report-{uuid.uuid4().hex}"
         command = self.command
         if self.runner:
             command = self.runner.reporting(f"{workspace.shell.scratch}/{report}", self.detected)
@@ -74,23 +74,23 @@ class Check:
             if trial.outcome.timed_out or not (doubtful := trial.failures - seen):
                 break
             seen |= doubtful
-            self.run.services.frontend.step("Running what failed again")
+            self.context.step("Running what failed again")
             if self._fail_alone(doubtful) or (again := self.once()).outcome.timed_out:
                 break
             trial = again
         return replace(trial, flaky=tuple(sorted(seen - set(known) - trial.failures)))
 
     def _fail_alone(self, tests: set[str]) -> bool:
-        files = set(self.run.workspace.snapshot.files())
+        files = set(self.context.workspace.snapshot.files())
         named = self.command not in tests
         part = self.runner.for_tests(sorted(tests), files) if self.runner and named else None
         return bool(part and replace(self, command=part).once().failures >= tests)
 
     def _trial(self, command: str, report: str) -> CheckRun:
-        workspace = self.run.workspace
+        workspace = self.context.workspace
         with workspace.attempts.open(None, checking=True):
             for change in sorted(self.without, key=lambda change: bool(change.before)):
-                undoing(self.run, change).apply(workspace.root)
+                undoing(self.context, change).apply(workspace.root)
             started = time.monotonic()
             outcome = workspace.test(_within(self.limit, command))
             seconds = time.monotonic() - started
@@ -100,7 +100,7 @@ class Check:
         return CheckRun(*self._read(outcome, report), seconds)
 
     def _read(self, outcome: Outcome, report: str) -> tuple[Outcome, Results]:
-        workspace = self.run.workspace
+        workspace = self.context.workspace
         written = Sources(workspace.shell.scratch_on_host).read(report, REPORT_BYTES)
         if written:
             (workspace.shell.scratch_on_host / report).unlink()

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from prefect_gitea.runs.context import Run
-from prefect_gitea.runs.plan.brief import CheckError, Failure
+from prefect_gitea.verify.context import CheckContext
+from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.check import Check, CheckRun
 from prefect_gitea.verify.definitions import SuiteChange
 from prefect_gitea.verify.results import Comparison, Loss, Results, compare, own_name
@@ -41,7 +41,7 @@ def weigh(check: Check, before: CheckRun | None, after: CheckRun) -> Verdict:
         return seen + passed
     if before.outcome.ok or not check.detected:
         raise CheckError(plain)
-    if (fewer := found.lost.fewer) and _broke_off(check.run, before, after):
+    if (fewer := found.lost.fewer) and _broke_off(check.context, before, after):
         what = f"{plain.what}, and {fewer} test(s) that passed before the change did not run"
         raise CheckError(Failure(what, plain.output))
     return seen + Verdict(still_failing=check.command, old_failures=found.old_failures)
@@ -67,28 +67,28 @@ def _new_failures(check: Check, after: CheckRun, found: Comparison) -> Failure:
     return Failure(what, explained(after, new, EXPLAINED, TOKENS_A_TEST))
 
 
-def _broke_off(run: Run, before: CheckRun, after: CheckRun) -> bool:
+def _broke_off(context: CheckContext, before: CheckRun, after: CheckRun) -> bool:
     """Whether fewer tests pass because the runner stopped early, and not by an edit to them."""
-    edits = changed_tests(run, net_change(run))
+    edits = changed_tests(context, net_change(context))
     same_ending = before.outcome.exit_code == after.outcome.exit_code
     return not (same_ending and (edits.removed or edits.skipped or edits.changed))
 
 
-def since_the_start(run: Run, verdict: Verdict, before: Results) -> Verdict:
+def since_the_start(context: CheckContext, verdict: Verdict, before: Results) -> Verdict:
     """Add what this run did to tests. `before` is how they ended when it began."""
-    edits = changed_tests(run, net_change(run))
+    edits = changed_tests(context, net_change(context))
     lost = _with_edits(verdict.lost, edits, before)
     return replace(verdict, tests=edits, lost=lost, lost_by_run=lost)
 
 
-def since_the_base(run: Run, verdict: Verdict, check: Check | None, branch: Patch) -> Verdict:
+def since_the_base(context: CheckContext, verdict: Verdict, check: Check | None, branch: Patch) -> Verdict:
     """Restate a run's verdict for a branch that has other commits too, by a check of its base."""
-    edits, base, lost = changed_tests(run, branch), Results(), Loss()
+    edits, base, lost = changed_tests(context, branch), Results(), Loss()
     # A test that the branch added and this run skipped is no loss against the base, but hides one.
     skips = [*verdict.tests.skipped, *(n for r in verdict.results.values() for n in r.skipped)]
     skipped = tuple(n for n in verdict.lost.tests if own_name(n) in set(map(own_name, skips)))
-    if check and check.command in verdict.results:
-        run.services.frontend.step(f"Running {check.command} on {run.opened.base}")
+    if context.base and check and check.command in verdict.results:
+        context.step(f"Running {check.command} on {context.base.name}")
         trial = replace(check, without=branch).once()
         base = Results() if trial.outcome.timed_out else trial.results
         found = compare(base, verdict.results[check.command])

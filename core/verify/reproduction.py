@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from prefect_gitea.runs.context import Run
+from prefect_gitea.verify.context import CheckContext
 from prefect_gitea.verify.check import Check, CheckRun
 from prefect_gitea.verify.definitions import defined_tests, holds_tests
 from prefect_gitea.verify.results import own_name
 from prefect_gitea.verify.tree import code_of
 from prefect_gitea.verify.verdict import Verdict
+from prefect_gitea.workspace.codemap.languages import Sources
 from prefect_gitea.workspace.patch import Patch
 
 
-def counted_if_telling(run: Run, verdict: Verdict, command: str, change: Patch) -> Verdict:
+def counted_if_telling(context: CheckContext, verdict: Verdict, command: str, change: Patch) -> Verdict:
     """Keep the model's check among those that pass only if it fails, twice, without the change.
 
     The change's tests stay, or a check would fail merely because its file is new.
@@ -19,8 +20,8 @@ def counted_if_telling(run: Run, verdict: Verdict, command: str, change: Patch) 
     if command not in verdict.passed:
         return verdict
     if change and not verdict.results[command].failed:  # A pipe can hide their exit status.
-        run.services.frontend.step(f"Running {command} without the change")
-        check = Check(run, command, without=code_of(change) or change)
+        context.step(f"Running {command} without the change")
+        check = Check(context, command, without=code_of(change) or change)
         if not check.confirmed(check.once()).outcome.ok:  # or it hangs, which the change mends
             return verdict
     passed = tuple(each for each in verdict.passed if each != command)
@@ -28,7 +29,7 @@ def counted_if_telling(run: Run, verdict: Verdict, command: str, change: Patch) 
 
 
 def tests_need_the_change(
-    run: Run, verdict: Verdict, change: Patch, baseline: CheckRun | None
+    context: CheckContext, verdict: Verdict, change: Patch, baseline: CheckRun | None
 ) -> bool:
     """Whether a test that the change adds or edits fails, twice, on the old code."""
     code, written = code_of(change), [*verdict.tests.added, *verdict.tests.changed]
@@ -37,10 +38,10 @@ def tests_need_the_change(
         return False
     failed_before = baseline.failures if baseline else set()
     names_tests = bool(baseline and baseline.results)
-    check = _narrowest(run, verdict, files, whole_too=names_tests or not failed_before)
+    check = _narrowest(context, verdict, files, whole_too=names_tests or not failed_before)
     if not check:
         return False
-    check = replace(check, without=code, limit=run.services.settings.timeout / 2)
+    check = replace(check, without=code, limit=context.timeout / 2)
     excused = {*failed_before, *verdict.flaky, *verdict.old_failures, *verdict.broken}
     trial = check.confirmed(check.once(), known=excused)
     if trial.outcome.ok or trial.outcome.timed_out:
@@ -50,22 +51,22 @@ def tests_need_the_change(
     return any(_is_among(test, written) for test in trial.failures - excused)
 
 
-def _narrowest(run: Run, verdict: Verdict, files: list[str], whole_too: bool) -> Check | None:
+def _narrowest(context: CheckContext, verdict: Verdict, files: list[str], whole_too: bool) -> Check | None:
     """The quickest command that runs the changed tests.
 
     Of the commands that ran to their end, one cut down to the changed test files.
     """
-    tests = [path for path in files if defined_tests(path, run.code_map.text(path) or "")]
+    tests = [path for path in files if defined_tests(path, Sources(context.workspace.root).text(path))]
     finished = [
         *verdict.passed,
         *verdict.inconclusive,
         verdict.still_failing if verdict.old_failures else None,
     ]
     for command in filter(None, finished):
-        runner = Check(run, command).runner
+        runner = Check(context, command).runner
         if runner and (part := runner.for_files(list(filter(runner.runs, tests)))):
-            return Check(run, part)
-    return Check(run, verdict.passed[-1]) if verdict.passed and whole_too else None
+            return Check(context, part)
+    return Check(context, verdict.passed[-1]) if verdict.passed and whole_too else None
 
 
 def _is_among(test: str, written: list[str]) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from prefect_gitea.runs.plan.brief import CheckError, Failure
+from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.check import Check, CheckRun
 from prefect_gitea.verify.definitions import defined_tests, holds_tests
 from prefect_gitea.verify.regressions import weigh
@@ -114,7 +114,7 @@ def _family(path: str) -> str:
 
 def judge_in_part(check: Check, limit: float) -> Verdict:
     """Run the nearest tests for half of `--timeout`, and others while a quarter has not passed."""
-    timeout, started = check.run.services.settings.timeout, time.monotonic()
+    timeout, started = check.context.timeout, time.monotonic()
     verdict, ran, unfinished = Verdict(), list[str](), list[str]()
     for number, files in enumerate(_batches(check)):
         if unfinished or (ran and time.monotonic() - started > timeout / 4):
@@ -122,7 +122,7 @@ def judge_in_part(check: Check, limit: float) -> Verdict:
         part = _for_files(replace(check, limit=timeout / (4 if number else 2)), files)
         if not part:
             break
-        check.run.services.frontend.step(f"Running {part.command}")
+        check.context.step(f"Running {part.command}")
         if (after := part.once()).outcome.timed_out:
             _refuse_a_hang(part, files, after)
             unfinished += files
@@ -142,8 +142,8 @@ def timeout_notice(command: str, limit: float) -> str:
 def _batches(check: Check) -> list[list[str]]:
     if not check.runner:
         return []
-    workspace = check.run.workspace
-    paths, changed = workspace.snapshot.files(), {each.path for each in net_change(check.run)}
+    workspace = check.context.workspace
+    paths, changed = workspace.snapshot.files(), {each.path for each in net_change(check.context)}
     tests = [path for path in paths if holds_tests(path) and check.runner.runs(path)]
     nearest, others = tests_reaching(workspace.root, changed, tests, paths)
     later = [others[n : n + FILES_AT_ONCE] for n in range(0, len(others), FILES_AT_ONCE)]
@@ -157,7 +157,7 @@ def _for_files(check: Check, files: list[str]) -> Check | None:
 
 def _before(part: Check, files: list[str]) -> Check | None:
     """The same tests on the tree without the change. None if all their files are new."""
-    change = net_change(part.run)
+    change = net_change(part.context)
     new = {each.path for each in change if not each.before}
     return _for_files(replace(part, without=change), [path for path in files if path not in new])
 

@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from prefect_gitea.runs.context import Run
-from prefect_gitea.runs.entries import ModelReplied
-from prefect_gitea.runs.plan.brief import CheckError, Failure
-from prefect_gitea.runs.plan.graph import CommandNode
+from prefect_gitea.verify.context import CheckContext
+from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.definitions import SuiteChange, holds_tests, suite_change
 from prefect_gitea.verify.verdict import listed
 from prefect_gitea.workspace.git import Git
@@ -26,17 +24,19 @@ _ADVICE = (
 )
 
 
-def net_change(run: Run) -> Patch:
+def net_change(context: CheckContext) -> Patch:
     """Give the change that this run has made."""
-    return run.workspace.net_change(run.journal.patches())
+    return context.workspace.net_change(context.patches)
 
 
-def branch_change(run: Run) -> Patch:
+def branch_change(context: CheckContext) -> Patch:
     """Give the change that the pull request shows: this run's, and that of the other commits."""
-    own, base, git = net_change(run), run.opened.base_commit, Git(run.workspace.root)
-    if not (run.job.repo and base) or git.commit_id("HEAD") == base:
+    own, base, git = net_change(context), context.base, Git(context.workspace.root)
+    if not base or git.commit_id("HEAD") == base.commit:
         return own
-    fork = base if run.job.merge_base else git.run("merge-base", base, "HEAD", check=False) or base
+    fork = base.commit
+    if not base.merging:
+        fork = git.run("merge-base", fork, "HEAD", check=False) or fork
     before = {}
     for entry in git.paths("ls-tree", "-r", fork):
         about, path = entry.split("\t", 1)
@@ -50,13 +50,13 @@ def branch_change(run: Run) -> Patch:
     return tuple(change for change in changes if change.before != change.after)
 
 
-def undoing(run: Run, change: Change) -> Change:
+def undoing(context: CheckContext, change: Change) -> Change:
     """Give the change that puts the file back as it was."""
     blob = change.before.split()[1] if change.before else ""
     if len(blob) <= SHA1_DIGITS:
-        return run.workspace.snapshot.undoing(change)
+        return context.workspace.snapshot.undoing(change)
     # The snapshot cannot borrow the objects of a SHA-256 repository.
-    packed = zlib.compress(Git(run.workspace.root).output("cat-file", "blob", blob))
+    packed = zlib.compress(Git(context.workspace.root).output("cat-file", "blob", blob))
     return Change(path=change.path, before=change.after, after=change.before, packed=packed)
 
 
@@ -65,28 +65,28 @@ def code_of(change: Patch) -> Patch:
     return tuple(each for each in change if not holds_tests(each.path))
 
 
-def changed_tests(run: Run, change: Patch) -> SuiteChange:
+def changed_tests(context: CheckContext, change: Patch) -> SuiteChange:
     """Sort out what a change does to tests. Rust keeps some beside the code."""
     files = [each for each in change if holds_tests(each.path) or each.path.endswith(".rs")]
-    text = run.workspace.snapshot.text
-    return suite_change((each.path, _old_text(run, each), text(each.after)) for each in files)
+    text = context.workspace.snapshot.text
+    return suite_change((each.path, _old_text(context, each), text(each.after)) for each in files)
 
 
-def _old_text(run: Run, change: Change) -> str | None:
+def _old_text(context: CheckContext, change: Change) -> str | None:
     if not change.before:
         return None
-    return zlib.decompress(undoing(run, change).packed)[:TEXT_BYTES].decode(errors="replace")
+    return zlib.decompress(undoing(context, change).packed)[:TEXT_BYTES].decode(errors="replace")
 
 
 @contextmanager
-def as_committed(run: Run) -> Iterator[tuple[str, ...]]:
+def as_committed(context: CheckContext) -> Iterator[tuple[str, ...]]:
     """Remove the model's ignored files, and install the dependencies of the files as they are.
 
     Gives the older ignored files that the model edited. Raises `CheckError` for a new one that was
     written on purpose.
     """
-    ignored, root, written = run.workspace.ignored, run.workspace.root, _written_on_purpose(run)
-    installed = Scope(path for node, _ in _installs(run) for path in node.files or ())
+    ignored, root, written = context.workspace.ignored, context.workspace.root, context.written
+    installed = Scope(path for install in context.installs for path in install.files)
     made = [path for path in ignored.made() if path not in installed]
     if hidden := [path for path in made if path in written]:
         raise CheckError(
@@ -95,7 +95,7 @@ def as_committed(run: Run) -> Iterator[tuple[str, ...]]:
     edited = tuple(
         path
         for path in sorted(written)
-        if not run.workspace.snapshot.version(path)
+        if not context.workspace.snapshot.version(path)
         and os.path.isfile(root / path)  # noqa: PTH113 (a model's path may be too long for `Path`)
         and (root / path).stat().st_mtime >= ignored.since
     )
@@ -103,7 +103,7 @@ def as_committed(run: Run) -> Iterator[tuple[str, ...]]:
         (root / path).unlink()
     try:
         with ignored.settling():
-            _install_again(run, after_removal=bool(made))
+            _install_again(context, after_removal=bool(made))
             yield edited
     except CheckError as error:
         if not made:
@@ -113,36 +113,10 @@ def as_committed(run: Run) -> Iterator[tuple[str, ...]]:
         raise CheckError(replace(error.failure, what=what)) from None
 
 
-def _written_on_purpose(run: Run) -> set[str]:
-    """The paths that a finished node lists, or that the model gave to a file tool."""
-    nodes = run.journal.finished_nodes()
-    listing = [node for node in nodes if not (isinstance(node, CommandNode) and node.replay)]
-    calls = [call for each in run.journal.all(ModelReplied) for call in each.reply.tool_calls]
-    paths = [
-        *(path for node in listing for path in node.files or ()),
-        *(str(call.arguments.get("path")) for call in calls if call.name in ("write", "edit")),
-    ]
-    relative = (
-        os.path.normpath(path).removeprefix(f"{run.workspace.shell.root}/") for path in paths
-    )
-    return {path for path in relative if not path.startswith(("/", "../"))}
-
-
-def _installs(run: Run) -> list[tuple[CommandNode, str]]:
-    """The finished nodes marked `replay`, each with the command that worked."""
-    journal = run.journal
-    return [
-        (node, ended.command)
-        for node in journal.finished_nodes()
-        if isinstance(node, CommandNode) and node.replay
-        if (ended := journal.finished(journal.planned.key(node))) and ended.command
-    ]
-
-
-def _install_again(run: Run, after_removal: bool) -> None:
+def _install_again(context: CheckContext, after_removal: bool) -> None:
     """Run the installs that are out of date, or that may have made some of the removed files."""
-    workspace, step = run.workspace, run.services.frontend.step
-    changed = (change.path for patch in run.journal.patches() for change in patch)
+    workspace, step = context.workspace, context.step
+    changed = (change.path for patch in context.patches for change in patch)
     outdated = not (workspace.setup_failure or workspace.is_installed)
     if outdated or (after_removal and workspace.needs_setup(changed)):
         step(f"Running {workspace.config.setup}")
@@ -154,8 +128,8 @@ def _install_again(run: Run, after_removal: bool) -> None:
             raise CheckError(
                 Failure.of("For the manifests and lock files as they are, setup", outcome)
             )
-    for node, command in _installs(run) if after_removal else ():
-        if not node.files:
-            step(f"Running {command}")
+    for install in context.installs if after_removal else ():
+        if not install.files:
+            step(f"Running {install.command}")
             with workspace.attempts.open(None):
-                workspace.shell.run(command)  # If it fails, the check says what is missing.
+                workspace.shell.run(install.command)  # If it fails, the check says what is missing.

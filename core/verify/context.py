@@ -1,0 +1,62 @@
+"""What the checks know of a run. `runs.checks` builds it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from prefect_gitea.journal import Records
+from prefect_gitea.verify.entries import Baseline
+from prefect_gitea.workspace.patch import Patch
+from prefect_gitea.workspace.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class BaseBranch:
+    """The branch that the pull request goes into."""
+
+    name: str | None
+    commit: str
+    merging: bool
+    """The run merges this commit, so the change is measured against it."""
+
+
+@dataclass(frozen=True)
+class Install:
+    """A finished command of the plan that installs something, and may be run again."""
+
+    command: str
+    files: Sequence[str]
+    """What it writes. Empty if the plan does not say."""
+
+
+@dataclass(frozen=True)
+class CheckContext:
+    workspace: Workspace
+    journal: Records
+    timeout: float
+    """The seconds that one command may take."""
+    step: Callable[[str], None]
+    """Shows what the run is busy with."""
+    patches: Sequence[Patch]
+    """The run's finished work, oldest first."""
+    base: BaseBranch | None
+    """None in a user's checkout, where the change is that of the run alone."""
+    written: frozenset[str]
+    """The paths that the plan lists, or that the model gave to a file tool."""
+    installs: Sequence[Install]
+
+    @property
+    def baseline(self) -> Baseline | None:
+        """How the check ended before any change, if it ran."""
+        return next(reversed(self.journal.all(Baseline)), None)
+
+
+@dataclass(frozen=True)
+class Commands:
+    """The commands that judge the final tree, besides the project's detected one."""
+
+    required: Sequence[str]
+    """Each must pass. The two below are among them."""
+    given: str | None
+    """The check that a person gave."""
+    chosen: str | None
+    """The check that the model chose, which counts only if it fails without the change."""
