@@ -10,7 +10,7 @@ from functools import cached_property
 from prefect_gitea.verify.context import CheckContext
 from prefect_gitea.verify.output import read_output
 from prefect_gitea.verify.results import Results, read_go_events, read_junit
-from prefect_gitea.verify.runners import Runner, recognise
+from prefect_gitea.verify.runners import Invocation, recognise
 from prefect_gitea.verify.tree import undoing
 from prefect_gitea.workspace.codemap.languages import Sources
 from prefect_gitea.workspace.patch import Patch
@@ -50,15 +50,15 @@ class Check:
     """What is undone while it runs."""
 
     @cached_property
-    def runner(self) -> Runner | None:
+    def invocation(self) -> Invocation | None:
         return recognise(self.command, self.context.workspace.root)
 
     def once(self) -> CheckRun:
         """Run the command alone, and remove whatever it leaves behind."""
         workspace, report = self.context.workspace, f"report-{uuid.uuid4().hex}"
         command = self.command
-        if self.runner:
-            command = self.runner.reporting(f"{workspace.shell.scratch}/{report}", self.detected)
+        if self.invocation:
+            command = self.invocation.reporting(f"{workspace.shell.scratch}/{report}", self.detected)
         trial = self._trial(command, report)
         if "unrecognized arguments: --junitxml" in trial.outcome.output:  # its plugin is off
             return self._trial(self.command, report)
@@ -83,7 +83,7 @@ class Check:
     def _fail_alone(self, tests: set[str]) -> bool:
         files = set(self.context.workspace.snapshot.files())
         named = self.command not in tests
-        part = self.runner.for_tests(sorted(tests), files) if self.runner and named else None
+        part = self.invocation.for_tests(sorted(tests), files) if self.invocation and named else None
         return bool(part and replace(self, command=part).once().failures >= tests)
 
     def _trial(self, command: str, report: str) -> CheckRun:

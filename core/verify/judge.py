@@ -61,7 +61,7 @@ def _judge_by(check: Check) -> Verdict:
         if check.detected:
             return judge_in_part(check, too_slow[check.command])
         # It may have hung on the very fault that the change mends.
-        limit = min(timeout / 2, SECOND_TRY_SECONDS) if check.runner else limit
+        limit = min(timeout / 2, SECOND_TRY_SECONDS) if check.invocation else limit
     limited = replace(check, limit=limit)
     if not (after := limited.once()).outcome.timed_out:
         return weigh(limited, before, after)

@@ -1,63 +1,23 @@
-"""Reading the tests' names from what a runner prints.
+"""Readers of what test runners print, and of their reports. `runners.RUNNERS` picks among them."""
 
-The command may be `make test` or `npm test`, so each runner is known by its output alone.
-"""
-
+import json
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
+from xml.etree import ElementTree
 
-from prefect_gitea.verify.results import Case, Results, Status, numbered
+from prefect_gitea.verify.results import Case, Results, Status
 
-LONGEST_LINE = 2000
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _STATUSES: dict[str, Status] = {
     **dict.fromkeys(("ok", "PASS", "PASSED", "XPASS", "✔", "✓"), "passed"),
     **dict.fromkeys(("not ok", "FAIL", "FAILED", "ERROR", "✖"), "failed"),
     **dict.fromkeys(("SKIP", "SKIPPED", "XFAIL", "skipped", "ignored", "﹣", "-"), "skipped"),
 }
-_PASSES = re.compile(
-    r"""^(?:=+\ )?(?:\d+\ \w+,\ )*(\d+)\ passed\b.*\ in\ [\d.]+\ ?s  # pytest
-    | ^\ *Tests:?\ .*?\b(\d+)\ passed  # jest and vitest
-    | ^\ \ (\d+)\ passing\b  # mocha
-    | ^test\ result:\ \w+\.\ (\d+)\ passed  # cargo
-    | ^[\#\u2139]\ pass\ (\d+)$  # node
-    """,
-    re.VERBOSE | re.MULTILINE,
-)
-_NO_PASS = re.compile(
-    r"""^(?:=+\ )?(?:\d+\ skipped|no\ tests\ ran)\ in\ [\d.]+\ ?s  # pytest
-    | ^No\ (?:tests|test\ files)\ found | ^\ *Tests:?\ +\d+\ skipped\b  # jest and vitest
-    | ^Ran\ 0\ tests\ in  # unittest
-    """,
-    re.VERBOSE | re.MULTILINE,
-)
+_GO_ENDINGS: dict[str, Status] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
 
 
-def read_output(output: str) -> Results:
-    """The results of every runner that `output` shows. Empty if it shows none."""
-    lines = [line[:LONGEST_LINE].rstrip() for line in _COLOUR.sub("", output).split("\n")]
-    text = "\n".join(lines)
-    cases = [
-        case
-        for sign, read in _READERS
-        if re.search(sign, text, re.MULTILINE)
-        for case in (read(text) if read in _UNIQUE_NAMES else numbered(read(text)))
-    ]
-    counts = [int("".join(groups)[:9]) for groups in _PASSES.findall(text)]
-    counted = bool(counts or _NO_PASS.search(text))
-    return Results.of(cases, sum(counts) + _unittest_passes(text), counted)
-
-
-def _sections(heading: str, text: str, end: str) -> Iterator[tuple[re.Match[str], str]]:
-    """Each match of `heading`, with the text from there to the next one or to `end`."""
-    found = list(re.finditer(heading, text, re.MULTILINE))
-    stops = [*(match.start() for match in found[1:]), len(text)]
-    for match, stop in zip(found, stops, strict=False):
-        yield match, re.split(end, text[match.end() : stop], maxsplit=1, flags=re.MULTILINE)[0]
-
-
-def _pytest(text: str) -> Iterator[Case]:
+def pytest_cases(text: str) -> Iterator[Case]:
     heading = r"^_+ (?:ERROR (?:collecting|at \w+ of) )?(\S.*?) _+$"
     details = {match[1]: body for match, body in _sections(heading, text, r"^=+ ")}
     listed = r"^(FAILED|ERROR|PASSED) ([^\s:\[(]+(?:::[^\s\[]+(?:\[.*?\](?= - |$))?)?)(?: - (.*))?$"
@@ -70,7 +30,7 @@ def _pytest(text: str) -> Iterator[Case]:
         yield Case(name, _STATUSES[word])
 
 
-def _unittest(text: str) -> Iterator[Case]:
+def unittest_cases(text: str) -> Iterator[Case]:
     def named(test: str, owner: str) -> str:
         return f"{owner.removesuffix(f'.{test}')}::{test}"
 
@@ -83,7 +43,7 @@ def _unittest(text: str) -> Iterator[Case]:
         yield Case(named(test, owner), _STATUSES[word])
 
 
-def _unittest_passes(text: str) -> int:
+def unittest_passes(text: str) -> int:
     """At least so many passed: each failing subtest is counted as a test."""
     endings = re.findall(r"^Ran (\d{1,9}) tests? in .*\n\n(?:OK|FAILED)(.*)", text, re.MULTILINE)
     return sum(
@@ -92,7 +52,7 @@ def _unittest_passes(text: str) -> int:
     )
 
 
-def _jest(text: str) -> Iterator[Case]:
+def jest_cases(text: str) -> Iterator[Case]:
     text = re.sub(r"(?ms)^Summary of all failing tests$.*?^(?=Test Suites: )", "", text)
     for file, block in _sections(r"^ ?(PASS|FAIL) +(.+?)(?: \([\d.]+ m?s.*\))?$", text, "^Test Su"):
         for test, body in _sections(r"^  ● (.+)$", block, r"\Z"):
@@ -102,12 +62,12 @@ def _jest(text: str) -> Iterator[Case]:
                 yield Case("::".join([file[2], *test[1].split(" › ")]), "failed", body)  # noqa: RUF001
 
 
-def _vitest(text: str) -> Iterator[Case]:
+def vitest_cases(text: str) -> Iterator[Case]:
     for match, body in _sections(r"^ FAIL  (.+?)(?: \[ .* \])?$", text, "^⎯"):
         yield Case(match[1].replace(" > ", "::"), "failed", body)
 
 
-def _mocha(text: str) -> Iterator[Case]:
+def mocha_cases(text: str) -> Iterator[Case]:
     listing, *failures = re.split(r"^  \d+ passing\b.*$", text, flags=re.MULTILINE)
     suites: list[str] = []
     for indent, mark, title in re.findall(r"^((?:  )+)(?:([✔✓-]|\d+\)) )?(\S.*)", listing, re.M):
@@ -126,7 +86,7 @@ def _mocha(text: str) -> Iterator[Case]:
         yield Case(_in_file(ours[-1] if ours else "", name), "failed", body)  # the outermost frame
 
 
-def _tap(text: str) -> Iterator[Case]:
+def tap_cases(text: str) -> Iterator[Case]:
     suites: dict[int, str] = {}
     heading = r"^( *)(?:# Subtest: (.*)|(ok|not ok) \d+(?: -)? (.*?)(?: # (SKIP|TODO)\b.*)?)$"
     for match, body in _sections(heading, text, r"^ *(?:\.\.\.|1\.\.\d+)$"):
@@ -144,7 +104,7 @@ def _tap(text: str) -> Iterator[Case]:
             )
 
 
-def _node_spec(text: str) -> Iterator[Case]:
+def node_spec_cases(text: str) -> Iterator[Case]:
     suites: list[tuple[str, str]] = []
     heading = r"^( *)([▶✔✖﹣]) (.+?)(?: \([\d.]+ms\))?( # .*)?$"
     listing, _, summary = text.partition("\n✖ failing tests:")
@@ -173,7 +133,7 @@ def _in_file(file: str, name: str) -> str:
     return name if file in ("", name) else f"{file}::{name}"
 
 
-def _go(text: str) -> Iterator[Case]:
+def go_cases(text: str) -> Iterator[Case]:
     start = 0
     for ending in re.finditer(r"^(ok|FAIL) *\t(\S+).*$", text, re.MULTILINE):
         block, start, package = text[start : ending.start()], ending.end(), ending[2]
@@ -186,7 +146,7 @@ def _go(text: str) -> Iterator[Case]:
             yield Case(package, _STATUSES[ending[1]], block)
 
 
-def _cargo(text: str) -> Iterator[Case]:
+def cargo_cases(text: str) -> Iterator[Case]:
     heading = r"^ +(?:Running (?:unittests )?(\S+)(?: \(\S*?([\w]+)-\w+\))?|Doc-tests (\S+))$"
     blocks = [(m[2] or m[1] or m[3], body) for m, body in _sections(heading, text, r"\Z")]
     for target, block in blocks or [("", text)]:
@@ -197,17 +157,78 @@ def _cargo(text: str) -> Iterator[Case]:
             yield Case(f"{target}::{steady}".removeprefix("::"), _STATUSES[word], output)
 
 
-_READERS = (
-    (r"^=+ (?:short test summary info|test session starts) =+$", _pytest),
-    (r"^Ran \d+ tests? in ", _unittest),
-    (r"^Test Suites: ", _jest),
-    (r"^ Test Files  ", _vitest),
-    (r"^  \d+ passing\b", _mocha),
-    (r"^TAP version ", _tap),
-    (r"^ℹ tests \d", _node_spec),  # noqa: RUF001
-    (r"^(?:ok|FAIL) *\t", _go),
-    (r"^running \d+ tests?$", _cargo),
-)
-"""Each reader, after a line that only its runner prints."""
-_UNIQUE_NAMES = (_pytest, _unittest, _go)
-"""Their runners give no two tests one name, and may print a name twice."""
+def _sections(heading: str, text: str, end: str) -> Iterator[tuple[re.Match[str], str]]:
+    """Yield each match of `heading`, with the text from there to the next one or to `end`."""
+    found = list(re.finditer(heading, text, re.MULTILINE))
+    stops = [*(match.start() for match in found[1:]), len(text)]
+    for match, stop in zip(found, stops, strict=False):
+        yield match, re.split(end, text[match.end() : stop], maxsplit=1, flags=re.MULTILINE)[0]
+
+
+def read_junit(xml: bytes, paths: Iterable[str]) -> Results:
+    """Read a JUnit report, unless it is cut off. `paths` turn dotted names into files."""
+    try:
+        report = ElementTree.fromstring(xml)
+    except (ElementTree.ParseError, LookupError, ValueError):
+        return Results()
+    files = _by_dotted_name(paths)
+    cases = (_case(element, files) for element in report.iter("testcase") if element.get("name"))
+    return Results.of(cases, counted=True)
+
+
+def read_go_events(output: str) -> tuple[Results, str]:
+    """Read `go test -json` into results and plain text. Lines that are no event are kept."""
+    said: dict[str, list[str]] = defaultdict(list)
+    cases, text = [], []
+    for line in output.splitlines(keepends=True):
+        match _event(line):
+            case {"Action": "build-output", "Output": str(words)}:
+                text.append(words)
+            case {"Action": str(action), "Package": str(package)} as event:
+                name = f"{package}::{event['Test']}" if "Test" in event else package
+                said[name].append(str(event.get("Output", "")))
+                if status := _GO_ENDINGS.get(action):
+                    words = "".join(said.pop(name))
+                    cases.append(Case(name, status, words))
+                    text.append(words if status == "failed" or name == package else "")
+            case None:
+                text.append(line)
+    unfinished = ("".join(words) for words in said.values())
+    return Results.of(_without_packages(cases), counted=bool(cases)), "".join([*text, *unfinished])
+
+
+def _event(line: str) -> Any:
+    try:
+        return json.loads(line) if line.startswith("{") else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def _without_packages(cases: list[Case]) -> Iterator[Case]:
+    """A package counts only if it fails with no failing test, as when it does not build."""
+    failed = [case.name for case in cases if case.status == "failed"]
+    explained = {name.partition("::")[0] for name in failed if "::" in name}
+    for case in cases:
+        if "::" in case.name or (case.status == "failed" and case.name not in explained):
+            yield case
+
+
+def _case(element: ElementTree.Element, files: dict[str, str]) -> Case:
+    owner, name = element.get("classname", ""), element.get("name", "")
+    name = f"{_located(owner, files)}::{name}" if owner else _located(name, files)
+    if problems := [each for each in element if each.tag in ("failure", "error")]:
+        return Case(name, "failed", "\n".join(p.text or p.get("message", "") for p in problems))
+    return Case(name, "passed" if element.find("skipped") is None else "skipped")
+
+
+def _located(dotted: str, files: dict[str, str]) -> str:
+    """`tests.test_a.TestB` as `tests/test_a.py::TestB`."""
+    parts = dotted.split(".")
+    for count in range(len(parts), 0, -1):
+        if file := files.get(".".join(parts[:count])):
+            return "::".join([file, *parts[count:]])
+    return dotted
+
+
+def _by_dotted_name(paths: Iterable[str]) -> dict[str, str]:
+    return {path.removesuffix(".py").replace("/", "."): path for path in paths}

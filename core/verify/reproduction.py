@@ -63,8 +63,8 @@ def _narrowest(context: CheckContext, verdict: Verdict, files: list[str], whole_
         verdict.still_failing if verdict.old_failures else None,
     ]
     for command in filter(None, finished):
-        runner = Check(context, command).runner
-        if runner and (part := runner.for_files(list(filter(runner.runs, tests)))):
+        call = Check(context, command).invocation
+        if call and (part := call.for_files(list(filter(call.runs, tests)))):
             return Check(context, part)
     return Check(context, verdict.passed[-1]) if verdict.passed and whole_too else None
 

@@ -1,138 +1,342 @@
-"""The test runners that a plain command can name: how to get a report, and how to run a part."""
+"""The test runners that the agent knows, as rows of the table `RUNNERS`.
+
+To add one, add its row here, and in `output.py` a function that reads its tests from its output.
+"""
 
 import json
 import posixpath
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from prefect_gitea.verify.results import without_case
-from prefect_gitea.workspace.codemap.languages import Sources
+from prefect_gitea.verify import output
+from prefect_gitea.verify.results import Case, Results, numbered, outer_name, without_case
+from prefect_gitea.workspace.codemap.languages import Sources, language_of
+from prefect_gitea.workspace.dependencies import PYTEST_FILE, package_manager
 
-Kind = Literal["pytest", "unittest", "go", "cargo", "script"]
+LONGEST_LINE = 2000
 MOST_TARGETS = 300
-_PREFIX = r"(?:\w+=\S* )*(?:(?:uv|poetry|pdm|pipenv|hatch) run (?:--\S+ )*)?(?:\S*/)?"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runner:
+    """A test runner. Every pattern is a regular expression."""
+
+    name: str
+
+    # Reading its results. The command may be `make test`, so it is known by its output alone.
+    sign: str
+    """A line that only this runner prints."""
+    read: Callable[[str], Iterable[Case]]
+    passes: str | Callable[[str], int] | None = None
+    """The line whose one group is the number of passing tests, or a function that counts them."""
+    none_passed: str | None = None
+    """The line that it prints instead when it found no test, or skipped all."""
+    unique_names: bool = False
+    """No two tests share a name, so a name that is printed twice is one test."""
+
+    # Calling it.
+    program: str
+    """The start of a command that calls it."""
+    keep_going: tuple[str, ...] = ()
+    """The options with which it goes on after a failure."""
+    report: Callable[["Invocation", str], str] | None = None
+    """Builds the command that also writes JUnit XML, or Go's events, to a file."""
+
+    # Running a part.
+    files: str
+    """The paths of the test files that it can run."""
+    file_targets: Callable[[Sequence[str]], Sequence[str]] = list
+    """Gives the arguments that select these test files."""
+    test_target: Callable[[str], str] = outer_name
+    """Gives the argument that selects a failing test. By default, its whole file runs."""
+    packages: bool = False
+    """A test's name starts with its package, and not with its file."""
+    takes_targets: Callable[["Invocation"], bool] = lambda _: True
+    options_first: bool = False
+
+    # Finding it in a project that names no check.
+    languages: tuple[str, ...] = ()
+    detect: Callable[[Path, Collection[str]], str | None] = lambda root, paths: None
+    """Gives the command that runs the project's tests, if the project has any for it."""
+
+
+def _pytest_report(call: "Invocation", file: str) -> str:
+    if any("junit" in word for word in call.options):
+        return call.command
+    return f"{call.command} {shlex.quote(f'--junitxml={file}')}"
+
+
+def _pytest_command(root: Path, paths: Collection[str]) -> str | None:
+    python = ".venv/bin/python" if (root / ".venv/bin/pytest").exists() else "python3"
+    # Unlike `pytest`, `python -m pytest` lets tests in a folder import the modules at the root.
+    return f"{python} -m pytest -q" if any(map(PYTEST_FILE.search, paths)) else None
+
+
+def _go_report(call: "Invocation", file: str) -> str:
+    return f"{call.program} -json{call.command.removeprefix(call.program)} > {shlex.quote(file)}"
+
+
+def _go_command(root: Path, paths: Collection[str]) -> str | None:
+    tested = "go.mod" in paths and any(path.endswith("_test.go") for path in paths)
+    return "go test ./..." if tested else None
+
+
+def _cargo_targets(paths: Sequence[str]) -> list[str]:
+    tests = [f"--test={Path(path).stem}" for path in paths if path.startswith("tests/")]
+    return [*tests, "--lib"] if len(tests) < len(paths) else tests
+
+
+def _cargo_command(root: Path, paths: Collection[str]) -> str | None:
+    test, sources = re.compile(rb"#\[(?:\w+::)?(?:rs)?test\b|//[/!] ```"), Sources(root)
+    files = (path for path in paths if path.endswith(".rs"))
+    tested = "Cargo.toml" in paths and any(test.search(sources.read(path)) for path in files)
+    return "cargo test" if tested else None
+
+
 _PYTHON = r"python[\d.]* (?:-\S+ )*-m "
-_PROGRAMS: dict[Kind, str] = {
-    "pytest": rf"(?:{_PYTHON})?py\.?test",
-    "unittest": rf"{_PYTHON}unittest(?: discover)?",
-    "go": "go test",
-    "cargo": "cargo test",
-    "script": r"(?:npx |yarn |pnpm (?:exec )?)?(?:jest|vitest(?: run)?|mocha)|node --test",
-}
+_NPX = r"(?:npx |yarn |pnpm (?:exec )?)?"
+_SCRIPTS = r".*\.[mc]?[jt]sx?"
+
+RUNNERS = (
+    Runner(
+        name="pytest",
+        sign=r"^=+ (?:short test summary info|test session starts) =+$",
+        read=output.pytest_cases,
+        passes=r"^(?:=+ )?(?:\d+ \w+, )*(\d+) passed\b.* in [\d.]+ ?s",
+        none_passed=r"^(?:=+ )?(?:\d+ skipped|no tests ran) in [\d.]+ ?s",
+        unique_names=True,
+        program=rf"(?:{_PYTHON})?py\.?test",
+        keep_going=("--continue-on-collection-errors", "--maxfail=0"),
+        report=_pytest_report,
+        files=r".*\.py",
+        test_target=without_case,
+        languages=("python",),
+        detect=_pytest_command,
+    ),
+    Runner(
+        name="unittest",
+        sign=r"^Ran \d+ tests? in ",
+        read=output.unittest_cases,
+        passes=output.unittest_passes,
+        none_passed=r"^Ran 0 tests in",
+        unique_names=True,
+        program=rf"{_PYTHON}unittest(?: discover)?",
+        files=r".*\.py",
+        takes_targets=lambda call: not ("discover" in call.program or call.options[1:]),
+    ),
+    Runner(
+        name="jest",
+        sign=r"^Test Suites: ",
+        read=output.jest_cases,
+        passes=r"^ *Tests: .*?\b(\d+) passed",
+        none_passed=r"^No tests found|^ *Tests: +\d+ skipped\b",
+        program=rf"{_NPX}jest",
+        files=_SCRIPTS,
+        options_first=True,
+    ),
+    Runner(
+        name="vitest",
+        sign=r"^ Test Files  ",
+        read=output.vitest_cases,
+        passes=r"^ *Tests .*?\b(\d+) passed",
+        none_passed=r"^No test files found|^ *Tests +\d+ skipped\b",
+        program=rf"{_NPX}vitest(?: run)?",
+        files=_SCRIPTS,
+        options_first=True,
+    ),
+    Runner(
+        name="mocha",
+        sign=r"^  \d+ passing\b",
+        read=output.mocha_cases,
+        passes=r"^  (\d+) passing\b",
+        program=rf"{_NPX}mocha",
+        files=_SCRIPTS,
+        options_first=True,
+    ),
+    Runner(
+        name="node --test, and any other that prints TAP",
+        sign=r"^TAP version ",
+        read=output.tap_cases,
+        passes=r"^# pass (\d+)$",
+        program="node --test",
+        files=_SCRIPTS,
+        options_first=True,
+    ),
+    Runner(
+        name="node --test, with the spec reporter",
+        sign=r"^\u2139 tests \d",
+        read=output.node_spec_cases,
+        passes=r"^\u2139 pass (\d+)$",
+        program="node --test",
+        files=_SCRIPTS,
+        options_first=True,
+    ),
+    Runner(
+        name="go test",
+        sign=r"^(?:ok|FAIL) *\t",
+        read=output.go_cases,
+        unique_names=True,
+        program="go test",
+        report=_go_report,
+        files=r".*_test\.go",
+        file_targets=lambda paths: [f"./{posixpath.dirname(path)}" for path in paths],
+        packages=True,
+        languages=("go",),
+        detect=_go_command,
+    ),
+    Runner(
+        name="cargo test",
+        sign=r"^running \d+ tests?$",
+        read=output.cargo_cases,
+        passes=r"^test result: \w+\. (\d+) passed",
+        program="cargo test",
+        keep_going=("--no-fail-fast",),
+        files=r"(?:tests/[^/]+|src/.*)\.rs",
+        file_targets=_cargo_targets,
+        languages=("rust",),
+        detect=_cargo_command,
+    ),
+)
+
+_PREFIX = r"(?:\w+=\S* )*(?:(?:uv|poetry|pdm|pipenv|hatch) run (?:--\S+ )*)?(?:\S*/)?"
 _PACKAGE_SCRIPT = re.compile(r"(npm|pnpm|yarn) (?:run )?test")
 _WORD = re.compile(r"""(?:[^\s'"\\;&|<>()`$#]|'[^']*'|"[^"\\`$]*")+""")
 _SWITCH = re.compile(r"-[qvxsl]+|-r\w+|-\w?\d+|-.*=.*|-race|-short|--(?:quiet|verbose|exitfirst)")
-_SUFFIXES: dict[Kind, str] = {
-    "pytest": r"\.py",
-    "unittest": r"\.py",
-    "go": r"_test\.go",
-    "cargo": r"\.rs",
-    "script": r"\.[mc]?[jt]sx?",
-}
-_PAST_FAILURES: dict[Kind, tuple[str, ...]] = {
-    "pytest": ("--continue-on-collection-errors", "--maxfail=0"),
-    "cargo": ("--no-fail-fast",),
-}
+
+
+def read_output(printed: str) -> Results:
+    """Read the results of every runner that the output shows. They are empty if it shows none."""
+    text = "\n".join(line[:LONGEST_LINE].rstrip() for line in printed.split("\n"))
+    cases, passes, counted = list[Case](), 0, False
+    for runner in RUNNERS:
+        if re.search(runner.sign, text, re.MULTILINE):
+            cases += runner.read(text) if runner.unique_names else numbered(runner.read(text))
+        if callable(runner.passes):
+            passes += runner.passes(text)
+        elif runner.passes and (counts := re.findall(runner.passes, text, re.MULTILINE)):
+            passes, counted = passes + sum(int(count[:9]) for count in counts), True
+        counted |= bool(runner.none_passed and re.search(runner.none_passed, text, re.MULTILINE))
+    return Results.of(cases, passes, counted)
+
+
+def detect_test_command(root: Path, paths: Sequence[str]) -> str | None:
+    """Find the command that runs the project's tests, if it has any.
+
+    Of several languages, the one with the most files decides.
+    """
+    present = set(paths)
+    commands = [(runner.languages, runner.detect(root, present)) for runner in RUNNERS]
+    commands.append((("javascript", "typescript"), _package_command(root, present)))
+    if not (found := [(languages, command) for languages, command in commands if command]):
+        return _make_command(root, present)
+    used = [language.name for path in paths if (language := language_of(path))]
+    return max(found, key=lambda each: sum(map(used.count, each[0])))[1]
+
+
+def _package_command(root: Path, paths: Collection[str]) -> str | None:
+    if not (script := _test_script(root)) or "no test specified" in script:
+        return None
+    manager, _ = package_manager(paths, Sources(root).text)
+    return "bun run test" if manager == "bun" else f"{manager} test"
+
+
+def _test_script(root: Path) -> str:
+    """Read the `test` script of package.json. It is empty if there is none."""
+    try:
+        script = json.loads(Sources(root).text("package.json"))["scripts"]["test"]
+    except (ValueError, LookupError, TypeError):
+        return ""
+    return script.strip() if isinstance(script, str) else ""
+
+
+def _make_command(root: Path, paths: set[str]) -> str | None:
+    for name in paths & {"GNUmakefile", "makefile", "Makefile"}:
+        text = Sources(root).text(name)
+        for target in ("test", "check"):
+            if re.search(rf"^(?:[\w-]+ +)*{target}(?: +[\w-]+)* *:(?!:?=)", text, re.MULTILINE):
+                return f"make {target}"
+    return None
 
 
 @dataclass(frozen=True)
-class Runner:
+class Invocation:
     """A command that is one call of a known runner. Its words keep their quotes."""
 
-    kind: Kind
+    runner: Runner
     command: str
     program: str
     options: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
     """The files and folders that the command is confined to."""
 
-    def reporting(self, report: str, thorough: bool) -> str:
-        """The command with a structured report. `thorough` makes it go on after a failure."""
-        added = list(_PAST_FAILURES.get(self.kind, ()) if thorough else ())
-        if self.kind == "go":
-            rest = self.command.removeprefix(self.program)
-            return f"{self.program} -json{rest} > {shlex.quote(report)}"
-        if self.kind == "pytest" and not any("junit" in word for word in self.options):
-            added.append(shlex.quote(f"--junitxml={report}"))
-        return " ".join([self.command, *added])
+    def reporting(self, file: str, thorough: bool) -> str:
+        """Build the command that writes a report. `thorough` makes it go on after a failure."""
+        command = self.runner.report(self, file) if self.runner.report else self.command
+        return " ".join([command, *(self.runner.keep_going if thorough else ())])
 
     def runs(self, path: str) -> bool:
-        """Whether the whole command would run this test file."""
+        """Tell whether the whole command would run this test file."""
         folders = [posixpath.normpath(_path_of(target)) for target in self.targets]
         inside = not folders or any(f == "." or f"{path}/".startswith(f"{f}/") for f in folders)
-        if self.kind == "cargo" and not re.fullmatch(r"tests/[^/]+|src/.*", path):
-            return False
-        return inside and bool(re.search(f"{_SUFFIXES[self.kind]}$", path))
+        return inside and bool(re.fullmatch(self.runner.files, path))
 
     def for_files(self, paths: Sequence[str]) -> str | None:
-        """The command for these test files alone."""
+        """Build the command for these test files alone, if there is one."""
         if any("::" in target for target in self.targets):
             return None
-        if self.kind == "go":
-            return self._for([f"./{posixpath.dirname(path)}" for path in paths])
-        if self.kind == "cargo":
-            tests = [f"--test={Path(p).stem}" for p in paths if p.startswith("tests/")]
-            return self._for([*tests, *(["--lib"] if len(tests) < len(paths) else [])])
-        return self._for([f"./{path}" if path.startswith("-") else path for path in paths])
+        safe = [f"./{path}" if path.startswith("-") else path for path in paths]
+        return self._for(self.runner.file_targets(safe))
 
     def for_tests(self, names: Collection[str], files: Collection[str]) -> str | None:
-        """A command that runs these tests and few others, if their names say where they are."""
-        outer = [name.partition("::")[0] for name in names]
-        if self.kind == "go":
-            return self._for(outer)
-        if not all(path in files for path in outer):
+        """Build a command that runs these tests and few others, if their names tell their place."""
+        if not (self.runner.packages or all(outer_name(name) in files for name in names)):
             return None
-        return self._for(list(map(without_case, names)) if self.kind == "pytest" else outer)
+        return self._for(list(map(self.runner.test_target, names)))
 
     def _for(self, targets: Sequence[str]) -> str | None:
-        if not 0 < len(targets := list(dict.fromkeys(targets))) <= MOST_TARGETS:
+        targets = list(dict.fromkeys(targets))
+        if not (0 < len(targets) <= MOST_TARGETS and self.runner.takes_targets(self)):
             return None
-        if self.kind == "unittest" and ("discover" in self.program or self.options[1:]):
-            return None
-        if self.kind == "script":
+        if self.runner.options_first:
             return " ".join([self.program, *self.options, shlex.join(targets)])
         return " ".join([self.program, shlex.join(targets), *self.options])
 
 
-def recognise(command: str, root: Path) -> Runner | None:
-    """The runner that `command` calls. None if it does more, as with a pipe or `&&`."""
+def recognise(command: str, root: Path) -> Invocation | None:
+    """Parse a command that calls a known runner. None if it does more, as with a pipe or `&&`."""
     command = command.strip()
     if manager := _PACKAGE_SCRIPT.fullmatch(command):
-        return _package_script(command, manager[1], root)
+        return _through_package_script(command, manager[1], root)
     if _WORD.sub("", command).strip(" \t"):
         return None
-    for kind, pattern in _PROGRAMS.items():
-        if program := re.match(rf"{_PREFIX}(?:{pattern})(?= |$)", command):
+    for runner in RUNNERS:
+        if program := re.match(rf"{_PREFIX}(?:{runner.program})(?= |$)", command):
             words = _WORD.findall(command[program.end() :])
-            return None if "--" in words else _with_words(kind, program[0], words, root)
+            return None if "--" in words else _parse(runner, program[0], words, root)
     return None
 
 
-def _with_words(kind: Kind, program: str, words: list[str], root: Path) -> Runner:
-    """A word that may be an option's value stays an option, so a part runs too much at worst."""
+def _parse(runner: Runner, program: str, words: list[str], root: Path) -> Invocation:
+    """Split options from targets. In doubt a word is an option, so that a part runs too much."""
     options, targets = list[str](), list[str]()
     for before, word in zip(["", *words], words, strict=False):
         is_value = before.startswith("-") and not _SWITCH.fullmatch(before)
         is_path = not word.startswith("-") and _exists(root / _path_of(word))
         (targets if is_path and not is_value else options).append(word)
-    return Runner(kind, " ".join([program, *words]), program, tuple(options), tuple(targets))
+    return Invocation(runner, " ".join([program, *words]), program, tuple(options), tuple(targets))
 
 
-def _package_script(command: str, manager: str, root: Path) -> Runner | None:
-    """`npm test` hands further arguments to its script, which helps if that names no file."""
-    try:
-        script = json.loads(Sources(root).text("package.json"))["scripts"]["test"]
-    except (ValueError, LookupError, TypeError):
+def _through_package_script(command: str, manager: str, root: Path) -> Invocation | None:
+    """Parse `npm test`. It hands arguments on to its script, which helps if that names no file."""
+    script = _test_script(root)
+    plain = "*" not in script and not _PACKAGE_SCRIPT.fullmatch(script)
+    inner = recognise(script, root) if plain else None
+    if not inner or inner.runner.files != _SCRIPTS or inner.targets:
         return None
-    plain = isinstance(script, str) and not _PACKAGE_SCRIPT.fullmatch(script.strip())
-    inner = recognise(script, root) if plain and "*" not in script else None
-    if not inner or inner.kind != "script" or inner.targets:
-        return None
-    return Runner("script", command, f"{command} --" if manager == "npm" else command)
+    return Invocation(inner.runner, command, f"{command} --" if manager == "npm" else command)
 
 
 def _path_of(word: str) -> str:

@@ -140,18 +140,18 @@ def timeout_notice(command: str, limit: float) -> str:
 
 
 def _batches(check: Check) -> list[list[str]]:
-    if not check.runner:
+    if not check.invocation:
         return []
     workspace = check.context.workspace
     paths, changed = workspace.snapshot.files(), {each.path for each in net_change(check.context)}
-    tests = [path for path in paths if holds_tests(path) and check.runner.runs(path)]
+    tests = [path for path in paths if holds_tests(path) and check.invocation.runs(path)]
     nearest, others = tests_reaching(workspace.root, changed, tests, paths)
     later = [others[n : n + FILES_AT_ONCE] for n in range(0, len(others), FILES_AT_ONCE)]
     return [nearest, *later] if nearest else later
 
 
 def _for_files(check: Check, files: list[str]) -> Check | None:
-    command = check.runner and check.runner.for_files(files)
+    command = check.invocation and check.invocation.for_files(files)
     return replace(check, command=command) if command else None
 
 
