@@ -4,17 +4,19 @@ import os
 import shlex
 
 from prefect_gitea.runs.context import Run
-from prefect_gitea.runs.entries import ModelReplied
+from prefect_gitea.runs.entries import ModelReplied, NodeEnded
 from prefect_gitea.runs.plan.graph import CommandNode
 from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.verify.baseline import describe_baseline, failure_in, record_baseline
-from prefect_gitea.verify.context import BaseBranch, CheckContext, Commands, Install
+from prefect_gitea.verify.context import BaseBranch, CheckContext, Commands
 from prefect_gitea.verify.detection import detect_test_command
 from prefect_gitea.verify.entries import Baseline
 from prefect_gitea.verify.failure import Failure
 from prefect_gitea.verify.judge import judge
 from prefect_gitea.verify.slow_checks import timeout_notice
-from prefect_gitea.verify.verdict import Verdict
+from prefect_gitea.verify.verdict import Verdict, listed
+from prefect_gitea.verify.tree import undoing
+from prefect_gitea.workspace.patch import Patch
 
 
 def verify(run: Run) -> Verdict:
@@ -23,7 +25,12 @@ def verify(run: Run) -> Verdict:
     if required and not run.services.policy.allows_shell:
         run.services.policy.require(SHELL, Tier.DANGEROUS)
     chosen = None if binding.by_user or given else binding.plan.verify
-    return judge(_context(run), Commands(required, given, chosen))
+    commands = Commands(required, given, chosen)
+    verdict = judge(_context(run), commands)
+    if not verdict.by_products:
+        return verdict
+    _take_back(run, verdict.by_products)
+    return judge(_context(run), commands)
 
 
 def given_check(run: Run) -> str | None:
@@ -70,6 +77,20 @@ def describe_check(run: Run) -> str:
     return f"The check is `{given}`, and it must pass." if given else "No check was found."
 
 
+def _take_back(run: Run, by_products: Patch) -> None:
+    """Undo these changes, as one more finished step of the run."""
+    workspace, context = run.workspace, _context(run)
+    names = listed([change.path for change in by_products])
+    run.services.say(f"Left out of the change, as its tests write them: {names}.")
+    with workspace.attempts.open(None) as attempt:
+        for change in by_products:
+            undoing(context, change).apply(workspace.root)
+        workspace.attempts.collect(attempt)
+        name, patch = "by-products", attempt.patch
+        ended = NodeEnded(key=name, id=name, completed=True, attempts=1, patch=patch)
+        workspace.attempts.keep(attempt, lambda: run.journal.append(ended))
+
+
 def _context(run: Run) -> CheckContext:
     opened, base = run.opened, None
     if run.job.repo and opened.base_commit:
@@ -101,11 +122,11 @@ def _written_on_purpose(run: Run) -> frozenset[str]:
     return frozenset(path for path in relative if not path.startswith(("/", "../")))
 
 
-def _installs(run: Run) -> list[Install]:
-    """List the finished nodes marked `replay`, each with the command that worked."""
+def _installs(run: Run) -> list[str]:
+    """List the commands that worked for the finished nodes marked `replay`."""
     journal = run.journal
     return [
-        Install(ended.command, node.files or ())
+        ended.command
         for node in journal.finished_nodes()
         if isinstance(node, CommandNode) and node.replay
         if (ended := journal.finished(journal.planned.key(node))) and ended.command

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from prefect_gitea.agent.services import Services
@@ -93,7 +94,10 @@ class InCopy:
             ) as shell:
                 copy.add_ignored(shell, services.say)
                 trusted = not (self._journal.last(ModelReplied) or self._journal.patches())
-                workspace = Workspace(self.root, state, shell, config, limits, trusted=trusted)
+                restore = partial(copy.restore_ignored, shell)
+                workspace = Workspace(
+                    self.root, state, shell, config, limits, trusted=trusted, restore_ignored=restore
+                )
                 self._workspace = workspace
                 self._start = workspace.snapshot.versions()
                 workspace.uncommitted = uncommitted - self._only_ours()

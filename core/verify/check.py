@@ -13,7 +13,7 @@ from prefect_gitea.verify.results import Results, read_go_events, read_junit
 from prefect_gitea.verify.runners import Invocation, recognise
 from prefect_gitea.verify.tree import undoing
 from prefect_gitea.workspace.codemap.languages import Sources
-from prefect_gitea.workspace.patch import Patch
+from prefect_gitea.workspace.patch import Patch, version_of
 from prefect_gitea.workspace.sandbox.shell import TIMED_OUT, Outcome
 
 REPORT_BYTES = 100_000_000
@@ -29,6 +29,8 @@ class CheckRun:
     seconds: float = 0
     flaky: tuple[str, ...] = ()
     """What failed in an earlier run on the same tree, and not in this one."""
+    rewritten: frozenset[str] = frozenset()
+    """Of the files that were undone for it, those that it changed again."""
 
     @property
     def failures(self) -> set[str]:
@@ -91,13 +93,19 @@ class Check:
         with workspace.attempts.open(None, checking=True):
             for change in sorted(self.without, key=lambda change: bool(change.before)):
                 undoing(self.context, change).apply(workspace.root)
+            undone = {each.path: version_of(workspace.root / each.path) for each in self.without}
             started = time.monotonic()
             outcome = workspace.test(_within(self.limit, command))
             seconds = time.monotonic() - started
+            rewritten = frozenset(
+                each.path
+                for each in self.without
+                if version_of(workspace.root / each.path) != undone[each.path]
+            )
         outcome = outcome.model_copy(update={"command": self.command})
         if self.limit and seconds >= self.limit and not outcome.ok:
             outcome = outcome.model_copy(update={"timed_out": True, "exit_code": TIMED_OUT})
-        return CheckRun(*self._read(outcome, report), seconds)
+        return CheckRun(*self._read(outcome, report), seconds, rewritten=rewritten)
 
     def _read(self, outcome: Outcome, report: str) -> tuple[Outcome, Results]:
         workspace = self.context.workspace

@@ -20,15 +20,6 @@ class BaseBranch:
 
 
 @dataclass(frozen=True)
-class Install:
-    """A finished command of the plan that installs something, and may be run again."""
-
-    command: str
-    files: Sequence[str]
-    """What it writes. Empty if the plan does not say."""
-
-
-@dataclass(frozen=True)
 class CheckContext:
     workspace: Workspace
     journal: Records
@@ -42,7 +33,8 @@ class CheckContext:
     """None in a user's checkout, where the change is that of the run alone."""
     written: frozenset[str]
     """The paths that the plan lists, or that the model gave to a file tool."""
-    installs: Sequence[Install]
+    installs: Sequence[str]
+    """The plan's finished commands that are marked `replay`."""
 
     @property
     def baseline(self) -> Baseline | None:

@@ -8,7 +8,7 @@ from prefect_gitea.verify.context import CheckContext, Commands
 from prefect_gitea.verify.entries import CheckTimedOut
 from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.regressions import since_the_base, since_the_start, weigh
-from prefect_gitea.verify.reproduction import counted_if_telling, tests_need_the_change
+from prefect_gitea.verify.reproduction import counted_if_telling, modification_times, written_by_new_tests, tests_need_the_change
 from prefect_gitea.verify.results import Results
 from prefect_gitea.verify.slow_checks import judge_in_part, timeout_notice
 from prefect_gitea.verify.tree import as_committed, branch_change, net_change
@@ -27,15 +27,19 @@ def judge(context: CheckContext, commands: Commands) -> Verdict:
     if own:
         checks.setdefault(own.command, own)
     with as_committed(context) as edited:
+        times = modification_times(context)
         verdict = sum(map(_judge_by, checks.values()), Verdict())
+        by_products = written_by_new_tests(context, verdict, times)
         verdict = since_the_start(context, verdict, before.results if before else Results())
         if (change := branch_change(context)) != net_change(context):
             verdict = since_the_base(context, verdict, own, change)
         if (chosen := commands.chosen) and not (own and chosen == own.command):
             verdict = counted_if_telling(context, verdict, chosen, change)
         reproduced = tests_need_the_change(context, verdict, change, before)
-        files = tuple(each.path for each in change)
-        return replace(verdict, reproduced=reproduced, uncommitted=edited, files=files)
+    files = tuple(each.path for each in change)
+    return replace(
+        verdict, reproduced=reproduced, uncommitted=edited, files=files, by_products=by_products
+    )
 
 
 def _projects_check(context: CheckContext, given: str | None) -> Check | None:

@@ -1,4 +1,4 @@
-"""Finding out whether a change's tests, and the model's own check, fail without the change."""
+"""Running checks with a part of the change undone, to learn what that part does."""
 
 from dataclasses import replace
 
@@ -6,10 +6,11 @@ from prefect_gitea.verify.context import CheckContext
 from prefect_gitea.verify.check import Check, CheckRun
 from prefect_gitea.verify.definitions import defined_tests, holds_tests
 from prefect_gitea.verify.results import own_name
-from prefect_gitea.verify.tree import code_of
+from prefect_gitea.verify.tree import code_of, net_change
 from prefect_gitea.verify.verdict import Verdict
 from prefect_gitea.workspace.codemap.languages import Sources
-from prefect_gitea.workspace.patch import Patch
+from prefect_gitea.workspace.patch import Change, Patch
+from prefect_gitea.workspace.dependencies import names_dependencies
 
 
 def counted_if_telling(context: CheckContext, verdict: Verdict, command: str, change: Patch) -> Verdict:
@@ -49,6 +50,35 @@ def tests_need_the_change(
     if not trial.results.failed:
         return check.command not in excused and not verdict.flaky
     return any(_is_among(test, written) for test in trial.failures - excused)
+
+
+def modification_times(context: CheckContext) -> dict[Change, int]:
+    """Note when each file was last written that the model changed only by a command."""
+    return {
+        change: (context.workspace.root / change.path).lstat().st_mtime_ns
+        for change in net_change(context)
+        if change.after and change.path not in context.written
+        if not names_dependencies(change.path)
+    }
+
+
+def written_by_new_tests(context: CheckContext, verdict: Verdict, times: dict[Change, int]) -> Patch:
+    """Find the files that are in the change only because the model ran the change's tests.
+
+    The checks have written such a file since `times`. They need none of its changes, and alter it
+    with those tests and not without them, unlike a formatter or a code generator.
+    """
+    now = modification_times(context)
+    touched = tuple(change for change, time in times.items() if now.get(change) != time)
+    tests = tuple(c for c in net_change(context) if holds_tests(c.path) and c not in touched)
+    found: set[str] = set()
+    for command, results in verdict.results.items() if touched and tests else ():
+        context.step(f"Running {command}, to see which files it writes")
+        trial = Check(context, command, command == verdict.still_failing, without=touched).once()
+        if trial.rewritten and trial.failures <= results.failed.keys():
+            older = Check(context, command, without=(*touched, *tests)).once()
+            found |= trial.rewritten - older.rewritten
+    return tuple(change for change in touched if change.path in found)
 
 
 def _narrowest(context: CheckContext, verdict: Verdict, files: list[str], whole_too: bool) -> Check | None:

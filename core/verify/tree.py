@@ -1,6 +1,5 @@
 """The tree that checks see: what will be committed, and how it differs from the base."""
 
-import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,8 @@ from prefect_gitea.verify.context import CheckContext
 from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.definitions import SuiteChange, holds_tests, suite_change
 from prefect_gitea.verify.verdict import listed
+from prefect_gitea.workspace.dependencies import remove_unfinished_venv
+from prefect_gitea.workspace.ignored import Drift
 from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.patch import Change, Patch, version_of
 from prefect_gitea.workspace.paths import Scope
@@ -25,12 +26,12 @@ _ADVICE = (
 
 
 def net_change(context: CheckContext) -> Patch:
-    """Give the change that this run has made."""
+    """Return the change that this run has made."""
     return context.workspace.net_change(context.patches)
 
 
 def branch_change(context: CheckContext) -> Patch:
-    """Give the change that the pull request shows: this run's, and that of the other commits."""
+    """Return the change that the pull request shows: this run's, and that of the other commits."""
     own, base, git = net_change(context), context.base, Git(context.workspace.root)
     if not base or git.commit_id("HEAD") == base.commit:
         return own
@@ -51,7 +52,7 @@ def branch_change(context: CheckContext) -> Patch:
 
 
 def undoing(context: CheckContext, change: Change) -> Change:
-    """Give the change that puts the file back as it was."""
+    """Return the change that puts the file back as it was."""
     blob = change.before.split()[1] if change.before else ""
     if len(blob) <= SHA1_DIGITS:
         return context.workspace.snapshot.undoing(change)
@@ -61,7 +62,7 @@ def undoing(context: CheckContext, change: Change) -> Change:
 
 
 def code_of(change: Patch) -> Patch:
-    """Give the part of a change that is not in test files."""
+    """Return the part of a change that is not in test files."""
     return tuple(each for each in change if not holds_tests(each.path))
 
 
@@ -80,56 +81,62 @@ def _old_text(context: CheckContext, change: Change) -> str | None:
 
 @contextmanager
 def as_committed(context: CheckContext) -> Iterator[tuple[str, ...]]:
-    """Remove the model's ignored files, and install the dependencies of the files as they are.
+    """Undo what the model's commands did to ignored files, and install what the tree asks for.
 
-    Gives the older ignored files that the model edited. Raises `CheckError` for a new one that was
-    written on purpose.
+    Yields the older ignored files that the model edited on purpose. Raises `CheckError` for a new
+    one that it wrote on purpose.
     """
-    ignored, root, written = context.workspace.ignored, context.workspace.root, context.written
-    installed = Scope(path for install in context.installs for path in install.files)
-    made = [path for path in ignored.made() if path not in installed]
-    if hidden := [path for path in made if path in written]:
+    workspace, written = context.workspace, context.written
+    drift = workspace.ignored.drift()
+    if hidden := [entry for entry in drift.made if entry in written]:
         raise CheckError(
             Failure(f"Git ignores {listed(hidden)}, so it is not committed. {_ADVICE}")
         )
-    edited = tuple(
-        path
-        for path in sorted(written)
-        if not context.workspace.snapshot.version(path)
-        and os.path.isfile(root / path)  # noqa: PTH113 (a model's path may be too long for `Path`)
-        and (root / path).stat().st_mtime >= ignored.since
-    )
-    for path in made:
-        (root / path).unlink()
+    altered = Scope(drift.altered)
+    edited = tuple(sorted(p for p in written if p in altered and f"{p}/" not in drift.altered))
     try:
-        with ignored.settling():
-            _install_again(context, after_removal=bool(made))
+        _reinstall(context, drift)
+        with workspace.ignored.settling():
             yield edited
     except CheckError as error:
-        if not made:
+        if not drift.entries:
             raise
-        gone = f"{listed(made, 5)}, which git ignores and which is now removed"
-        what = f"{error.failure.what}. It ran without {gone}"
+        what = (
+            f"{error.failure.what}. What your commands did to {listed(drift.entries, 5)} is not "
+            "committed, and was undone first. A dependency belongs in the project's manifest"
+        )
         raise CheckError(replace(error.failure, what=what)) from None
 
 
-def _install_again(context: CheckContext, after_removal: bool) -> None:
-    """Run the installs that are out of date, or that may have made some of the removed files."""
-    workspace, step = context.workspace, context.step
+def _reinstall(context: CheckContext, drift: Drift) -> None:
+    """Make the drifted entries anew, from the user's checkout, `setup` and the plan's installs."""
+    workspace, config = context.workspace, context.workspace.config
     changed = (change.path for patch in context.patches for change in patch)
     outdated = not (workspace.setup_failure or workspace.is_installed)
-    if outdated or (after_removal and workspace.needs_setup(changed)):
-        step(f"Running {workspace.config.setup}")
-        with workspace.attempts.open(None):
-            outcome = workspace.set_up_again()
-        if outcome.ok:
-            workspace.note_installed()
-        elif outdated:
-            raise CheckError(
-                Failure.of("For the manifests and lock files as they are, setup", outcome)
-            )
-    for install in context.installs if after_removal else ():
-        if not install.files:
-            step(f"Running {install.command}")
+    lost = drift.needs_setup and config.setup and not config.setup_deferred
+    needs_setup = outdated or lost or (drift.entries and workspace.needs_setup(changed))
+    if not (needs_setup or drift.entries):
+        return
+    with workspace.ignored.settling(installing=True):
+        workspace.ignored.remove(drift.entries)
+        for entry in drift.altered:
+            workspace.restore_ignored(workspace.root / entry)
+        if needs_setup:
+            _set_up(context)
+        for command in context.installs if drift.entries else ():
+            context.step(f"Running {command}")
             with workspace.attempts.open(None):
-                workspace.shell.run(install.command)  # If it fails, the check says what is missing.
+                workspace.shell.run(command)  # If it fails, the check says what is missing.
+
+
+def _set_up(context: CheckContext) -> None:
+    workspace = context.workspace
+    context.step(f"Running {workspace.config.setup}")
+    with workspace.attempts.open(None):
+        outcome = workspace.set_up_again()
+    if outcome.ok:
+        workspace.note_installed()
+    elif workspace.setup_failure:  # It failed before the change too.
+        remove_unfinished_venv(workspace.root)
+    else:
+        raise CheckError(Failure.of("For the manifests and lock files as they are, setup", outcome))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from prefect_gitea.markdown import code
 from prefect_gitea.verify.definitions import SuiteChange
 from prefect_gitea.verify.results import Loss, Results
+from prefect_gitea.workspace.patch import Patch
 
 NAMED = 20
 
@@ -42,11 +43,13 @@ class Verdict:
     unproven: bool = False
     """A command that must pass did not get to its end."""
     uncommitted: tuple[str, ...] = ()
-    """Ignored files that the model edited, which the checks saw and the commit lacks."""
+    """Ignored files that the model edited, which the commit lacks."""
     reproduced: bool = False
     """The change's tests fail without the rest of it."""
     files: tuple[str, ...] = ()
     """Those that the whole branch changes."""
+    by_products: Patch = ()
+    """Changes that the new tests wrote when the model ran them, which are to be taken back."""
     tests: SuiteChange = field(default_factory=SuiteChange)
     results: Mapping[str, Results] = field(default_factory=dict)
     """What each command that ran to its end said of each test."""

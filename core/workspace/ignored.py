@@ -1,21 +1,30 @@
 """The files that commands leave behind, which are no part of the change."""
 
 import os
-import time
+import stat
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
 
+from prefect_gitea.digest import digest
 from prefect_gitea.workspace.paths import folders_of
 from prefect_gitea.workspace.snapshot import Snapshot
+from prefect_gitea.workspace.store import remove
 
 RECORD = "ignored.json"
-_MANAGED = ("node_modules", ".venv", "__pycache__")
-_SIGNS_OF_A_TOOL = ("CACHEDIR.TAG", "pyvenv.cfg", ".git")
+_DEPENDENCY_FOLDERS = ("node_modules", ".venv")
+_CACHES_IN_DEPENDENCIES = ("__pycache__", ".cache", ".tmp", ".vite", ".vite-temp")
+_INSTALLED_IN_HOME = (
+    ".local/bin/*",
+    ".local/lib/node_modules/*",
+    ".local/lib/python*/site-packages/*",
+)
+"""Where `pip install` goes without a virtual environment, and `npm install --global`."""
 
 MANY = 100
 """More new files than this in one folder go into a change only on purpose."""
@@ -31,57 +40,98 @@ FILES = (
 
 class _Record(BaseModel):
     version: int = 1
-    since: float
-    """When the model's work began."""
     settled: set[str] = set()
-    """The user's files, and what `setup` and the check made."""
+    """The entries that are not the model's: the user's, and what `setup` and the check made."""
+    stamps: dict[str, str] | None = None
+    """Their fingerprints. A record of an older release has none."""
+    provided: set[str] = set()
+    """Those that were there before the first check: the user's, and what `setup` made."""
+
+
+@dataclass(frozen=True)
+class Drift:
+    """What the model's commands did to the ignored files."""
+
+    made: list[str]
+    altered: list[str]
+    """Older entries that were changed or removed."""
+    needs_setup: bool
+    """Some of these are dependencies, or may have been made by `setup`."""
+
+    @property
+    def entries(self) -> list[str]:
+        return [*self.made, *self.altered]
 
 
 class IgnoredFiles:
+    """All that a check can read and no commit holds, with a record of how it should be.
+
+    An entry is one ignored file, or a whole folder of dependencies, which ends in a slash. One that
+    starts with `~/` is a package in the run's HOME. Caches that their tools keep true are left out.
+    """
+
     def __init__(self, snapshot: Snapshot, state: Path) -> None:
         self._snapshot = snapshot
         self._root = snapshot.root
+        self._home = state.resolve() / "home"
         self._file = state / RECORD
         if self._file.exists():
             self._tell_snapshot(self._load())
 
-    @property
-    def since(self) -> float:
-        """When the model's work began."""
-        return self._load().since
-
     def settle(self) -> None:
-        """Take the ignored files that are there now for none of the model's. Once for a folder."""
-        if not self._file.exists():
-            self._save(_Record(settled=self._listed(), since=time.time()))
-
-    def made(self) -> list[str]:
-        """The ignored files that appeared since, but for dependencies and tools' own caches."""
-        return sorted(self._listed() - self._load().settled)
+        """Record the entries as they are before the model begins. A resumed run keeps its record."""
+        if (record := self._load()).stamps is not None:
+            return
+        stamps = self._stamps()
+        if self._file.exists():  # An older release listed only the workspace's plain files.
+            made = {e for e in stamps if e[-1] != "/" and e[:2] != "~/"} - record.settled
+            stamps = {entry: stamp for entry, stamp in stamps.items() if entry not in made}
+        self._save(stamps, provided=set(stamps))
 
     @contextmanager
-    def settling(self) -> Iterator[None]:
-        """Take the ignored files that appear in this block for none of the model's."""
-        made = set(self.made())
+    def settling(self, installing: bool = False) -> Iterator[None]:
+        """Accept what this block does to the entries. Call it only while they have not drifted."""
+        record = self._load()
         try:
             yield
         finally:
-            self._save(self._load().model_copy(update={"settled": self._listed() - made}))
+            stamps = self._stamps()
+            added = stamps.keys() - record.settled if installing else set()
+            self._save(stamps, record.provided | added)
 
-    def _listed(self) -> set[str]:
-        files = set()
-        for entry in self._snapshot.ignored():
-            if not any(map(_is_a_tools, _folders_of(self._root, entry))):
-                files |= set(_files_in(self._root, entry, True)) if entry[-1] == "/" else {entry}
-        # Without its .gitignore, a folder's other files would count as changes.
-        return {path for path in files if not path.endswith(".gitignore")}
+    def drift(self) -> Drift:
+        """Compare the entries with the record."""
+        record, now = self._load(), self._stamps()
+        made = sorted(now.keys() - record.settled)
+        altered = sorted(e for e, stamp in (record.stamps or {}).items() if now.get(e) != stamp)
+        installed = (e for e in (*made, *altered) if e.endswith("/") or e in record.provided)
+        return Drift(made, altered, needs_setup=any(installed))
+
+    def remove(self, entries: Iterable[str]) -> None:
+        """Remove these entries, unless a link has taken the place of a folder above them."""
+        for entry in entries:
+            path = self._home / entry[2:] if entry.startswith("~/") else self._root / entry
+            if path.parent.resolve() == path.parent and not self._snapshot.version(entry):
+                with suppress(NotADirectoryError):
+                    remove(path)
+
+    def _stamps(self) -> dict[str, str]:
+        stamps: dict[str, str] = {}
+        for listed in self._snapshot.ignored():
+            if not any(map(_is_cache, _folders_of(self._root, listed))):
+                stamps |= _entries_in(self._root, listed.rstrip("/"))
+        for path in (path for glob in _INSTALLED_IN_HOME for path in self._home.glob(glob)):
+            if path.parent.resolve() == path.parent and path.name != "__pycache__":
+                stamps[f"~/{path.relative_to(self._home)}{'/' * _is_folder(path)}"] = _stamp(path)
+        return stamps
 
     def _load(self) -> _Record:
         if self._file.exists():
             return _Record.model_validate_json(self._file.read_bytes())
-        return _Record(since=self._snapshot.taken_at)
+        return _Record()
 
-    def _save(self, record: _Record) -> None:
+    def _save(self, stamps: dict[str, str], provided: set[str]) -> None:
+        record = _Record(settled=set(stamps), stamps=stamps, provided=provided)
         (partial := self._file.with_suffix(".partial")).write_text(record.model_dump_json())
         partial.replace(self._file)
         self._tell_snapshot(record)
@@ -90,11 +140,11 @@ class IgnoredFiles:
         """Let a new file into a patch once .gitignore has an exception for it."""
 
         def is_new(path: str) -> bool:
-            file = self._root / path
+            file, folders = self._root / path, _folders_of(self._root, path)
             return (
                 path not in record.settled
                 and not path.endswith(("/", ".gitignore"))
-                and not any(map(_is_a_tools, _folders_of(self._root, path)))
+                and not any(_is_cache(folder) or _holds_dependencies(folder) for folder in folders)
                 and os.path.lexists(file)
                 and file.lstat().st_ctime >= self._snapshot.taken_at
             )
@@ -102,32 +152,55 @@ class IgnoredFiles:
         self._snapshot.is_new = is_new
 
 
-def _files_in(root: Path, folder: str, skip_tools: bool = False) -> Iterator[str]:
-    """The files and links below a folder, by their paths from `root`."""
-    try:
-        entries = (
-            [] if skip_tools and _is_a_tools(root / folder) else list(os.scandir(root / folder))
-        )
-    except OSError:  # gone, or another user's
-        return
-    for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
-            yield from _files_in(root, f"{folder}{entry.name}/", skip_tools)
-        elif entry.is_symlink() or entry.is_file():
-            yield folder + entry.name
+def _entries_in(root: Path, name: str) -> Iterator[tuple[str, str]]:
+    """Yield the entries at or below a path from `root`, each with its fingerprint."""
+    path = root / name
+    with suppress(OSError):  # gone, or another user's
+        if not _is_folder(path):
+            # Without its .gitignore, a folder's other files would count as changes.
+            if path.name != ".gitignore":
+                yield name, _stamp(path)
+        elif _holds_dependencies(path):
+            yield f"{name}/", _stamp(path)
+        elif not _is_cache(path):
+            for child in list(path.iterdir()):
+                yield from _entries_in(root, f"{name}/{child.name}")
+
+
+def _stamp(path: Path) -> str:
+    """Fingerprint a file, or all files in a folder, by name, size, mode and time."""
+    files, waiting = list[tuple[str, int, int, int]](), [str(path)]
+    while waiting:
+        with suppress(OSError):
+            status = os.lstat(name := waiting.pop())
+            if stat.S_ISDIR(status.st_mode):
+                with os.scandir(name) as found:
+                    waiting += [e.path for e in found if e.name not in _CACHES_IN_DEPENDENCIES]
+            else:
+                files.append((name, status.st_size, status.st_mode, status.st_mtime_ns))
+    return digest(sorted(files))
 
 
 def _folders_of(root: Path, path: str) -> list[Path]:
     return [root / folder for folder in Path(path).parents[:-1]]
 
 
-def _is_a_tools(folder: Path) -> bool:
-    """Whether a folder holds dependencies, or a cache that its tool keeps true."""
-    return folder.name in _MANAGED or any(os.path.lexists(folder / s) for s in _SIGNS_OF_A_TOOL)
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _holds_dependencies(folder: Path) -> bool:
+    return folder.name in _DEPENDENCY_FOLDERS or os.path.lexists(folder / "pyvenv.cfg")
+
+
+def _is_cache(folder: Path) -> bool:
+    """Tell whether a folder is a tool's cache, or a repository of its own."""
+    tagged = any(os.path.lexists(folder / sign) for sign in ("CACHEDIR.TAG", ".git"))
+    return folder.name == "__pycache__" or (tagged and not _holds_dependencies(folder))
 
 
 def leftovers_among(new: Iterable[str], known: Collection[str]) -> set[str]:
-    """The new files that are build products or caches, unless the project keeps such things.
+    """Pick the new files that are build products or caches, unless the project keeps such things.
 
     It does if one of its `known` files is in the same folder, or stands beside it and is its like.
     """
@@ -137,7 +210,7 @@ def leftovers_among(new: Iterable[str], known: Collection[str]) -> set[str]:
 
 
 def heaps_among(new: Iterable[str], known: Iterable[str]) -> dict[str, set[str]]:
-    """The folders that have gained `MANY` files, each with those files.
+    """Find the folders that have gained `MANY` files, each with those files.
 
     A file counts for the highest folder above it that holds no `known` file, or else for its own.
     """

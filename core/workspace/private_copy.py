@@ -77,11 +77,24 @@ class PrivateCopy:
             try:
                 if _cost(path, LARGEST) > LARGEST:
                     raise OSError("it is too large to copy")
-                relocation.copy(path, origin.in_copy(path))
-                if not shell.sandboxed:
-                    relocation.rewrite(origin.in_copy(path), origin.repointed)
+                self._copy_ignored(shell, path)
             except OSError as error:
                 notify(f"The run works without {path}, or a part of it: {error}")
+
+    def restore_ignored(self, shell: Shell, place: Path) -> None:
+        """Bring back an ignored file or folder that the copy has lost, if the checkout has it."""
+        original = self.origin.in_checkout(place)
+        if os.path.lexists(place) or place.parent.resolve() != place.parent:
+            return
+        if original in shell.borrowed:
+            self._reserve(original)
+        elif os.path.lexists(original):
+            self._copy_ignored(shell, original)
+
+    def _copy_ignored(self, shell: Shell, path: Path) -> None:
+        relocation.copy(path, self.origin.in_copy(path))
+        if not shell.sandboxed:
+            relocation.rewrite(self.origin.in_copy(path), self.origin.repointed)
 
     def _reserve(self, path: Path) -> None:
         """Make the place at which the sandbox shows a borrowed file or folder."""
@@ -93,7 +106,8 @@ class PrivateCopy:
         # We choose the check by the programs that a virtual environment has.
         with suppress(OSError):
             if (path / "pyvenv.cfg").is_file():
-                relocation.copy(path / "bin", place / "bin")
+                for name in ("pyvenv.cfg", "bin"):
+                    relocation.copy(path / name, place / name)
 
     def _copy_repository(self, source: Path) -> Iterator[Path]:
         """Copy a repository or a plain folder, with those inside it. Yields what it ignores."""

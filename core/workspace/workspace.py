@@ -39,16 +39,19 @@ class Workspace:
         *,
         trusted: bool = False,
         base_hosts: Callable[[], Iterable[Host]] = tuple,
+        restore_ignored: Callable[[Path], None] = lambda _: None,
     ) -> None:
         """`trusted` says that neither a model nor a pull request has shaped the files or `state`.
 
         `base_hosts` finds out which hosts the set-up uses where that is so.
+        `restore_ignored` brings back an ignored file or folder from the user's checkout.
         """
         roll_back_crash(root, state)
         self.root = root
         self.shell = shell
         self.config = config
         self.cache = cache
+        self.restore_ignored = restore_ignored
         self.setup_failure: Outcome | None = None
         """How the detected set-up failed, if it did."""
         self.uncommitted: set[str] = set()

@@ -214,7 +214,7 @@ def test_the_check_sees_the_users_ignored_files_and_not_the_models(start):
     files = {".gitignore": "build/\n", "build/mine": "keep"}
     run = start(files, verify="test -f build/mine && cat build/made")
     run.workspace.check("echo model > build/made")
-    assert "without `build/made`, which git ignores" in refusal(run, {"note": ""}).what
+    assert "did to `build/made` is not committed" in refusal(run, {"note": ""}).what
     assert not (run.workspace.root / "build/made").exists()
 
     assert change(run, {".gitignore": "build/mine\n", "build/made": "model\n"}).verified

@@ -214,6 +214,16 @@ def test_the_check_sees_the_users_ignored_files_and_none_that_the_run_made(proje
     assert solved(project, f"{FIRST}; touch data/made made.log", check=check).verified
 
 
+def test_the_check_sees_the_users_ignored_files_and_dependencies_as_they_were(project, mode):
+    shell(project, "mkdir -p node_modules/old; echo old > node_modules/old/code")
+    spoil = "echo x > .env; rm data/rows; echo x > node_modules/old/code; mkdir node_modules/new"
+    home = "~/.local/lib/python3.11/site-packages/new"
+    install = f"touch node_modules/new/code; mkdir -p {home} .venv; touch {home}/a .venv/a"
+    check = "grep key .env && grep rows data/rows && grep old node_modules/old/code"
+    check += f" && test ! -e node_modules/new -a ! -e .venv -a ! -e {home}"
+    assert solved(project, f"{FIRST}; {spoil}; {install}", check=check).verified
+
+
 @pytest.mark.parametrize("by_model", [False, True])
 def test_a_file_with_our_credential_is_never_stored(project, model, monkeypatch, by_model):
     monkeypatch.setenv("GITEA_ACCESS_TOKEN", secret := "0123456789abcdef")
@@ -239,6 +249,14 @@ def test_a_changed_lock_file_is_installed_before_the_check(tmp_path):
     project = with_setup(tmp_path, "cp uv.lock installed")
     with pytest.raises(CheckError):
         solved(project, "echo 2 > uv.lock", check="grep 1 installed")
+
+
+@pytest.mark.parametrize(("folder", "setups"), [("extra", 2), (".cache", 1)])
+def test_setup_installs_anew_only_if_a_command_altered_the_dependencies(tmp_path, folder, setups):
+    project = with_setup(tmp_path, "mkdir -p node_modules; touch node_modules/a; echo >> ~/setups")
+    install = f"touch new; mkdir node_modules/{folder}; touch node_modules/{folder}/a"
+    check = f"test -f node_modules/a -a ! -e node_modules/extra -a $(wc -l < ~/setups) = {setups}"
+    assert solved(project, install, check=check).verified
 
 
 def test_what_was_installed_for_an_undone_change_is_not_checked(tmp_path):
@@ -267,6 +285,19 @@ def test_what_the_tests_write_is_left_out_also_when_the_model_runs_them(project,
     )
     solved(project, check="echo row >> b")
     assert committed(project) == ["a"] and (project / "b").read_text() == "b\n"
+
+
+@pytest.mark.parametrize("write", ["echo row >> b", "echo row > b", "echo row > new"])
+def test_what_only_a_new_test_writes_is_left_out_and_what_is_generated_stays(
+    project, model, write
+):
+    shell(project, "cp a generated; git add generated; git commit -qm Generate")
+    check = "cp a generated; for each in test_*.sh; do test ! -f $each || sh $each; done"
+    work = f"{FIRST}; echo 'grep one a && {write}' > test_a.sh; {check}"
+    model.script(call("bash", command=work), DONE)
+    assert solved(project, check=check).verified
+    assert committed(project) == ["a", "generated", "test_a.sh"]
+    assert not git(project, "status", "--porcelain")
 
 
 @pytest.mark.parametrize("keep", [False, True])
