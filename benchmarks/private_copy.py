@@ -16,6 +16,7 @@ from pathlib import Path
 from prefect_gitea import LLM, GiteaCredentials, Plan
 from prefect_gitea.agent.services import Services
 from prefect_gitea.frontend import Frontend
+from prefect_gitea.runs.checks import verify
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.delivery import deliver
 from prefect_gitea.runs.identity import identify
@@ -23,10 +24,9 @@ from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.journal import Journal
 from prefect_gitea.runs.node_run import NodeRun
 from prefect_gitea.runs.opening import open_run
-from prefect_gitea.runs.plan.brief import AttemptError
 from prefect_gitea.runs.plans import make_plan
 from prefect_gitea.settings import Settings
-from prefect_gitea.verify.judge import verify
+from prefect_gitea.verify.failure import AttemptError
 
 ROUNDS = 3
 IGNORED = {"node_modules": (40_000, 10_000), "data": (10, 50_000_000), "build": (1000, 100_000)}

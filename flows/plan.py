@@ -6,6 +6,7 @@ from pathlib import Path
 
 from prefect_gitea.digest import digest
 from prefect_gitea.result import Result
+from prefect_gitea.runs.checks import given_check
 from prefect_gitea.runs.delivery import finish, give_up
 from prefect_gitea.runs.identity import identify
 from prefect_gitea.runs.job import Job, given_plan
@@ -18,7 +19,6 @@ from prefect_gitea.tasks.journal import name_flow_run, own_journal
 from prefect_gitea.tasks.services import open_services
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.steps import Steps
-from prefect_gitea.verify.judge import given_check
 
 
 @agent_flow("plan")

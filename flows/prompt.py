@@ -23,7 +23,6 @@ from prefect_gitea.runs.delivery import finish
 from prefect_gitea.runs.entries import ModelReplied, RunOpened
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.journal import Journal
-from prefect_gitea.runs.plan.brief import Failure
 from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.settings import Options
 from prefect_gitea.tasks.journal import name_flow_run, own_journal
@@ -31,6 +30,7 @@ from prefect_gitea.tasks.lease import AlreadyRunningError
 from prefect_gitea.tasks.services import open_services
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.steps import Steps
+from prefect_gitea.verify.failure import Failure
 from prefect_gitea.workspace.patch import Limits
 from prefect_gitea.workspace.trackers import FolderTracker
 

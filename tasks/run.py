@@ -11,11 +11,11 @@ from prefect.states import Cancelled, Completed
 from prefect_gitea.errors import AgentError
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.node_run import NodeRun, run_nodes
-from prefect_gitea.runs.plan.brief import Failure
 from prefect_gitea.runs.planning.reply import Question
 from prefect_gitea.runs.plans import NewComment
 from prefect_gitea.tasks import waiting
 from prefect_gitea.tasks.steps import Steps, edges, task_named
+from prefect_gitea.verify.failure import Failure
 
 STOP_SECONDS = 3
 

@@ -25,11 +25,11 @@ from prefect_gitea.llm.messages import ToolCall
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import PlanMade
 from prefect_gitea.runs.pages import cost_page, diff_page, plan_page
-from prefect_gitea.runs.plan.brief import AttemptError
 from prefect_gitea.story import tell
 from prefect_gitea.tasks.artifacts import publish
 from prefect_gitea.tasks.events import emit_here
 from prefect_gitea.tasks.outage import explained
+from prefect_gitea.verify.failure import AttemptError
 
 P = ParamSpec("P")
 R = TypeVar("R")

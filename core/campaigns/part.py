@@ -14,14 +14,14 @@ from prefect_gitea.gitea.catalogue import catalogue
 from prefect_gitea.journal import Entry
 from prefect_gitea.llm.budget import clip_bytes, clip_tokens
 from prefect_gitea.result import Result
+from prefect_gitea.runs.checks import required_checks
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.delivery import deliver, finish
-from prefect_gitea.runs.entries import Baseline
 from prefect_gitea.runs.job import Job
-from prefect_gitea.runs.plan.brief import Failure
 from prefect_gitea.runs.plan.graph import CommandNode, Plan
 from prefect_gitea.runs.plans import Reason
-from prefect_gitea.verify.judge import required_checks
+from prefect_gitea.verify.entries import Baseline
+from prefect_gitea.verify.failure import Failure
 from prefect_gitea.verify.verdict import Verdict
 
 EXAMPLE_TOKENS = 3000

@@ -9,13 +9,13 @@ from prefect_gitea.runs.plan.graph import CommandNode
 from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.verify.baseline import describe_baseline, failure_in, record_baseline
 from prefect_gitea.verify.context import BaseBranch, CheckContext, Commands
-from prefect_gitea.verify.detection import detect_test_command
 from prefect_gitea.verify.entries import Baseline
 from prefect_gitea.verify.failure import Failure
 from prefect_gitea.verify.judge import judge
+from prefect_gitea.verify.runners import detect_test_command
 from prefect_gitea.verify.slow_checks import timeout_notice
-from prefect_gitea.verify.verdict import Verdict, listed
 from prefect_gitea.verify.tree import undoing
+from prefect_gitea.verify.verdict import Verdict, listed
 from prefect_gitea.workspace.patch import Patch
 
 

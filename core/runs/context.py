@@ -11,9 +11,10 @@ from prefect_gitea.runs.entries import PlanMade, RunOpened
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.journal import Journal
 from prefect_gitea.runs.nodes.context import Repeats
-from prefect_gitea.runs.plan.brief import Brief, Failure
+from prefect_gitea.runs.plan.brief import Brief
 from prefect_gitea.runs.targets import Target
 from prefect_gitea.runs.thread.listener import Listener
+from prefect_gitea.verify.failure import Failure
 from prefect_gitea.workspace.codemap.code_map import CodeMap
 from prefect_gitea.workspace.workspace import Workspace
 

@@ -13,18 +13,18 @@ from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.markdown import fenced, line
 from prefect_gitea.result import Result, ResultDraft
 from prefect_gitea.retry import with_retries
+from prefect_gitea.runs.checks import given_check, verify
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import PlanRejected, RunFinished
 from prefect_gitea.runs.journal import Journal
-from prefect_gitea.runs.plan.brief import Failure
 from prefect_gitea.runs.plan.graph import AgentNode, EditNode, GiteaNode
 from prefect_gitea.runs.planning.reply import Answer, Blocked, Words
 from prefect_gitea.runs.pull_request import person
 from prefect_gitea.runs.replies import reply_inline, say_in_thread
 from prefect_gitea.runs.report import Report, RepositoryStyle, refusals
 from prefect_gitea.story import tell
-from prefect_gitea.verify.detection import detect_test_command
-from prefect_gitea.verify.judge import given_check, verify
+from prefect_gitea.verify.failure import Failure
+from prefect_gitea.verify.runners import detect_test_command
 from prefect_gitea.verify.verdict import Verdict
 from prefect_gitea.workspace.git import Git, list_files
 from prefect_gitea.workspace.patch import BLOCK_BYTES, Patch

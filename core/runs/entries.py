@@ -9,9 +9,7 @@ from prefect_gitea.journal import Entry
 from prefect_gitea.llm.messages import Reply, Usage
 from prefect_gitea.result import Result
 from prefect_gitea.runs.plan.graph import Node, Plan
-from prefect_gitea.verify.results import Results
 from prefect_gitea.workspace.patch import Patch
-from prefect_gitea.workspace.sandbox.shell import Outcome
 
 
 class InlineComment(BaseModel):
@@ -50,31 +48,6 @@ class RunOpened(Entry):
     inline: tuple[InlineComment, ...] = ()
     read_until: int | None = None
     """The id of the thread's last event that the goal covers. Later comments are news."""
-
-
-class Baseline(Entry):
-    """How the check ended before any change."""
-
-    kind: Literal["checked"] = "checked"
-    outcome: Outcome
-    detected: bool = False
-    """Nobody gave this command; it is the project's own."""
-    results: Results = Results()
-    flaky: tuple[str, ...] = ()
-    seconds: float = 0
-    by_products: tuple[str, ...] = ()
-    """The files that it leaves behind."""
-
-
-class CheckTimedOut(Entry):
-    """A check of the changed tree did not end in time, and is not waited for so long again."""
-
-    kind: Literal["outlasted"] = "outlasted"
-    command: str
-    limit: float
-    """The seconds that it had."""
-    timeout: float
-    """The run's `--timeout` then."""
 
 
 class LossReported(Entry):

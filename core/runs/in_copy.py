@@ -96,7 +96,13 @@ class InCopy:
                 trusted = not (self._journal.last(ModelReplied) or self._journal.patches())
                 restore = partial(copy.restore_ignored, shell)
                 workspace = Workspace(
-                    self.root, state, shell, config, limits, trusted=trusted, restore_ignored=restore
+                    self.root,
+                    state,
+                    shell,
+                    config,
+                    limits,
+                    trusted=trusted,
+                    restore_ignored=restore,
                 )
                 self._workspace = workspace
                 self._start = workspace.snapshot.versions()

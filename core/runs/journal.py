@@ -18,8 +18,6 @@ from prefect_gitea.llm.budget import profile_of
 from prefect_gitea.llm.messages import Model, Reply, Request, Usage
 from prefect_gitea.runs.entries import (
     ActionStarted,
-    Baseline,
-    CheckTimedOut,
     LossReported,
     ModelReplied,
     NodeEnded,
@@ -30,6 +28,7 @@ from prefect_gitea.runs.entries import (
     RunOpened,
 )
 from prefect_gitea.runs.plan.graph import Node, Plan
+from prefect_gitea.verify.entries import Baseline, CheckTimedOut
 from prefect_gitea.workspace.patch import Patch
 
 PIECE_BYTES = 1_000_000

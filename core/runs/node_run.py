@@ -12,11 +12,12 @@ from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import NodeEnded
 from prefect_gitea.runs.nodes.kinds import kind_of
 from prefect_gitea.runs.nodes.work import NodeWork
-from prefect_gitea.runs.plan.brief import AttemptError, Dependency, Failure
+from prefect_gitea.runs.plan.brief import Dependency
 from prefect_gitea.runs.plan.graph import GiteaNode, Node
 from prefect_gitea.runs.plan.schedule import Schedule
 from prefect_gitea.runs.plans import NewComment, has_news
 from prefect_gitea.story import tell
+from prefect_gitea.verify.failure import AttemptError, Failure
 
 
 class Executor(Protocol):

@@ -9,16 +9,18 @@ from prefect_gitea.agent.entries import MessagesSent, UserMessage
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import ModelError, PlanError
 from prefect_gitea.llm.budget import is_small
+from prefect_gitea.runs.checks import baseline_failure, describe_check, given_check, run_baseline
 from prefect_gitea.runs.context import Run
-from prefect_gitea.runs.entries import Baseline, LossReported, PlanMade, PlanRejected, QuestionAsked
+from prefect_gitea.runs.entries import LossReported, PlanMade, PlanRejected, QuestionAsked
 from prefect_gitea.runs.nodes.kinds import admit
-from prefect_gitea.runs.plan.brief import Failure, PlanRequest
+from prefect_gitea.runs.plan.brief import PlanRequest
 from prefect_gitea.runs.plan.graph import Plan
 from prefect_gitea.runs.planning.planner import NoPlanError, Planner
 from prefect_gitea.runs.planning.reply import Answer, Blocked, Question, Words
 from prefect_gitea.runs.replies import say_in_thread
 from prefect_gitea.runs.report import RepositoryStyle
-from prefect_gitea.verify.judge import baseline_failure, describe_check, given_check, run_baseline
+from prefect_gitea.verify.entries import Baseline
+from prefect_gitea.verify.failure import Failure
 from prefect_gitea.verify.regressions import as_failure
 from prefect_gitea.verify.results import Loss
 from prefect_gitea.workspace.git import Git

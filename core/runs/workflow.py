@@ -8,10 +8,10 @@ from typing import ParamSpec, Protocol, TypeVar
 
 from prefect_gitea.errors import DeniedError
 from prefect_gitea.result import Result
+from prefect_gitea.runs.checks import verify
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.delivery import answer, deliver, give_up
 from prefect_gitea.runs.nodes.kinds import admit
-from prefect_gitea.runs.plan.brief import CheckError, Failure
 from prefect_gitea.runs.planning.reply import Answer, Blocked, Question
 from prefect_gitea.runs.plans import (
     LostTests,
@@ -27,7 +27,7 @@ from prefect_gitea.runs.plans import (
     replan,
 )
 from prefect_gitea.runs.replies import fail_with, post_question
-from prefect_gitea.verify.judge import verify
+from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.verdict import Verdict
 
 P = ParamSpec("P")

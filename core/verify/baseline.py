@@ -4,8 +4,8 @@ from prefect_gitea.verify.check import Check, CheckRun
 from prefect_gitea.verify.context import CheckContext
 from prefect_gitea.verify.entries import Baseline
 from prefect_gitea.verify.failure import Failure
-from prefect_gitea.verify.output import read_output
 from prefect_gitea.verify.regressions import explained
+from prefect_gitea.verify.runners import read_output
 from prefect_gitea.verify.slow_checks import timeout_notice
 from prefect_gitea.verify.verdict import listed
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from prefect_gitea.verify.context import CheckContext
-from prefect_gitea.verify.output import read_output
-from prefect_gitea.verify.results import Results, read_go_events, read_junit
-from prefect_gitea.verify.runners import Invocation, recognise
+from prefect_gitea.verify.output import read_go_events, read_junit
+from prefect_gitea.verify.results import Results
+from prefect_gitea.verify.runners import Invocation, read_output, recognise
 from prefect_gitea.verify.tree import undoing
 from prefect_gitea.workspace.codemap.languages import Sources
 from prefect_gitea.workspace.patch import Patch, version_of
@@ -60,7 +60,9 @@ class Check:
         workspace, report = self.context.workspace, f"report-{uuid.uuid4().hex}"
         command = self.command
         if self.invocation:
-            command = self.invocation.reporting(f"{workspace.shell.scratch}/{report}", self.detected)
+            command = self.invocation.reporting(
+                f"{workspace.shell.scratch}/{report}", self.detected
+            )
         trial = self._trial(command, report)
         if "unrecognized arguments: --junitxml" in trial.outcome.output:  # its plugin is off
             return self._trial(self.command, report)
@@ -85,7 +87,9 @@ class Check:
     def _fail_alone(self, tests: set[str]) -> bool:
         files = set(self.context.workspace.snapshot.files())
         named = self.command not in tests
-        part = self.invocation.for_tests(sorted(tests), files) if self.invocation and named else None
+        part = (
+            self.invocation.for_tests(sorted(tests), files) if self.invocation and named else None
+        )
         return bool(part and replace(self, command=part).once().failures >= tests)
 
     def _trial(self, command: str, report: str) -> CheckRun:

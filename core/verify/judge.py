@@ -8,7 +8,12 @@ from prefect_gitea.verify.context import CheckContext, Commands
 from prefect_gitea.verify.entries import CheckTimedOut
 from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.regressions import since_the_base, since_the_start, weigh
-from prefect_gitea.verify.reproduction import counted_if_telling, modification_times, written_by_new_tests, tests_need_the_change
+from prefect_gitea.verify.reproduction import (
+    counted_if_telling,
+    modification_times,
+    tests_need_the_change,
+    written_by_new_tests,
+)
 from prefect_gitea.verify.results import Results
 from prefect_gitea.verify.slow_checks import judge_in_part, timeout_notice
 from prefect_gitea.verify.tree import as_committed, branch_change, net_change

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from prefect_gitea.verify.context import CheckContext
-from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.check import Check, CheckRun
+from prefect_gitea.verify.context import CheckContext
 from prefect_gitea.verify.definitions import SuiteChange
+from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.results import Comparison, Loss, Results, compare, own_name
 from prefect_gitea.verify.tree import changed_tests, net_change
 from prefect_gitea.verify.verdict import Verdict, listed
@@ -81,7 +81,9 @@ def since_the_start(context: CheckContext, verdict: Verdict, before: Results) ->
     return replace(verdict, tests=edits, lost=lost, lost_by_run=lost)
 
 
-def since_the_base(context: CheckContext, verdict: Verdict, check: Check | None, branch: Patch) -> Verdict:
+def since_the_base(
+    context: CheckContext, verdict: Verdict, check: Check | None, branch: Patch
+) -> Verdict:
     """Restate a run's verdict for a branch that has other commits too, by a check of its base."""
     edits, base, lost = changed_tests(context, branch), Results(), Loss()
     # A test that the branch added and this run skipped is no loss against the base, but hides one.

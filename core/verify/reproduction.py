@@ -2,18 +2,20 @@
 
 from dataclasses import replace
 
-from prefect_gitea.verify.context import CheckContext
 from prefect_gitea.verify.check import Check, CheckRun
+from prefect_gitea.verify.context import CheckContext
 from prefect_gitea.verify.definitions import defined_tests, holds_tests
 from prefect_gitea.verify.results import own_name
 from prefect_gitea.verify.tree import code_of, net_change
 from prefect_gitea.verify.verdict import Verdict
 from prefect_gitea.workspace.codemap.languages import Sources
-from prefect_gitea.workspace.patch import Change, Patch
 from prefect_gitea.workspace.dependencies import names_dependencies
+from prefect_gitea.workspace.patch import Change, Patch
 
 
-def counted_if_telling(context: CheckContext, verdict: Verdict, command: str, change: Patch) -> Verdict:
+def counted_if_telling(
+    context: CheckContext, verdict: Verdict, command: str, change: Patch
+) -> Verdict:
     """Keep the model's check among those that pass only if it fails, twice, without the change.
 
     The change's tests stay, or a check would fail merely because its file is new.
@@ -62,7 +64,9 @@ def modification_times(context: CheckContext) -> dict[Change, int]:
     }
 
 
-def written_by_new_tests(context: CheckContext, verdict: Verdict, times: dict[Change, int]) -> Patch:
+def written_by_new_tests(
+    context: CheckContext, verdict: Verdict, times: dict[Change, int]
+) -> Patch:
     """Find the files that are in the change only because the model ran the change's tests.
 
     The checks have written such a file since `times`. They need none of its changes, and alter it
@@ -81,12 +85,16 @@ def written_by_new_tests(context: CheckContext, verdict: Verdict, times: dict[Ch
     return tuple(change for change in touched if change.path in found)
 
 
-def _narrowest(context: CheckContext, verdict: Verdict, files: list[str], whole_too: bool) -> Check | None:
+def _narrowest(
+    context: CheckContext, verdict: Verdict, files: list[str], whole_too: bool
+) -> Check | None:
     """The quickest command that runs the changed tests.
 
     Of the commands that ran to their end, one cut down to the changed test files.
     """
-    tests = [path for path in files if defined_tests(path, Sources(context.workspace.root).text(path))]
+    tests = [
+        path for path in files if defined_tests(path, Sources(context.workspace.root).text(path))
+    ]
     finished = [
         *verdict.passed,
         *verdict.inconclusive,

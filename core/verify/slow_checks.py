@@ -7,9 +7,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.check import Check, CheckRun
 from prefect_gitea.verify.definitions import defined_tests, holds_tests
+from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.regressions import weigh
 from prefect_gitea.verify.tree import net_change
 from prefect_gitea.verify.verdict import SlowCheck, Verdict

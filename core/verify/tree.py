@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from prefect_gitea.verify.context import CheckContext
-from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.definitions import SuiteChange, holds_tests, suite_change
+from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.verdict import listed
 from prefect_gitea.workspace.dependencies import remove_unfinished_venv
-from prefect_gitea.workspace.ignored import Drift
 from prefect_gitea.workspace.git import Git
+from prefect_gitea.workspace.ignored import Drift
 from prefect_gitea.workspace.patch import Change, Patch, version_of
 from prefect_gitea.workspace.paths import Scope
 from prefect_gitea.workspace.snapshot import TEXT_BYTES

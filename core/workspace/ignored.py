@@ -79,7 +79,7 @@ class IgnoredFiles:
             self._tell_snapshot(self._load())
 
     def settle(self) -> None:
-        """Record the entries as they are before the model begins. A resumed run keeps its record."""
+        """Record the entries before the model begins. A resumed run keeps its record."""
         if (record := self._load()).stamps is not None:
             return
         stamps = self._stamps()

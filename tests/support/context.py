@@ -16,9 +16,9 @@ from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.journal import Journal
 from prefect_gitea.runs.node_run import NodeRun, failure_of
 from prefect_gitea.runs.opening import open_run
-from prefect_gitea.runs.plan.brief import AttemptError
 from prefect_gitea.runs.plan.schedule import Schedule
 from prefect_gitea.settings import Settings
+from prefect_gitea.verify.failure import AttemptError
 
 
 def services_for(frontend=None, **flags):

@@ -8,9 +8,9 @@ from prefect_gitea.llm.messages import Message, Request
 from prefect_gitea.llm.prompts import render
 from prefect_gitea.runs.entries import NodeEnded
 from prefect_gitea.runs.nodes.work import NodeWork
-from prefect_gitea.runs.plan.brief import AttemptError, Failure
 from prefect_gitea.runs.plan.graph import CommandNode
 from prefect_gitea.safety.policy import SHELL, Needs, Policy, Tier
+from prefect_gitea.verify.failure import AttemptError, Failure
 from prefect_gitea.workspace.attempts import Attempt
 from prefect_gitea.workspace.ignored import heaps_among
 from prefect_gitea.workspace.paths import Scope

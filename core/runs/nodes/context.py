@@ -10,7 +10,8 @@ from prefect_gitea.agent.tools.toolbox import Tool
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.journal import Records
 from prefect_gitea.llm.messages import Message, Model
-from prefect_gitea.runs.plan.brief import Brief, Failure
+from prefect_gitea.runs.plan.brief import Brief
+from prefect_gitea.verify.failure import Failure
 from prefect_gitea.workspace.codemap.code_map import CodeMap
 from prefect_gitea.workspace.workspace import Workspace
 

@@ -15,12 +15,13 @@ from prefect_gitea.llm.messages import Message, Model, Reply, Request, estimate_
 from prefect_gitea.llm.prompts import render
 from prefect_gitea.runs.entries import NodeEnded
 from prefect_gitea.runs.nodes.work import NodeWork
-from prefect_gitea.runs.plan.brief import Brief, Failure
+from prefect_gitea.runs.plan.brief import Brief
 from prefect_gitea.runs.plan.graph import EditNode
 from prefect_gitea.runs.small_model.edits import SmallModelEdits
 from prefect_gitea.runs.small_model.planning import narrowed
 from prefect_gitea.safety.policy import Needs, Policy, Tier
 from prefect_gitea.safety.screen import Screen
+from prefect_gitea.verify.failure import Failure
 from prefect_gitea.workspace.codemap.code_map import CodeMap, Excerpts
 from prefect_gitea.workspace.codemap.failure import summarize_failure
 from prefect_gitea.workspace.paths import covers, resolve, writable

@@ -12,9 +12,9 @@ from prefect_gitea.retry import with_retries
 from prefect_gitea.runs.entries import ActionStarted, NodeEnded
 from prefect_gitea.runs.nodes.context import RunContext
 from prefect_gitea.runs.nodes.work import NodeWork
-from prefect_gitea.runs.plan.brief import AttemptError, Failure
 from prefect_gitea.runs.plan.graph import GiteaNode, filled, referenced
 from prefect_gitea.safety.policy import Needs
+from prefect_gitea.verify.failure import AttemptError, Failure
 
 
 def check(run: RunContext, node: GiteaNode, ids: Container[str]) -> Needs:

@@ -9,9 +9,10 @@ from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.llm.messages import Model
 from prefect_gitea.runs.entries import NodeEnded
 from prefect_gitea.runs.nodes.context import RunContext
-from prefect_gitea.runs.plan.brief import AttemptError, Brief, Failure
+from prefect_gitea.runs.plan.brief import Brief
 from prefect_gitea.runs.plan.graph import Node, describe
 from prefect_gitea.story import tell
+from prefect_gitea.verify.failure import AttemptError, Failure
 from prefect_gitea.workspace.attempts import Attempt
 from prefect_gitea.workspace.paths import is_protected
 from prefect_gitea.workspace.snapshot import preview

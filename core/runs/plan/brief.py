@@ -1,51 +1,10 @@
 """What the planner and the nodes are told, besides the files."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
-from prefect_gitea.errors import RejectedError
 from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.runs.plan.graph import Node, describe
-from prefect_gitea.workspace.codemap.failure import summarize_failure
-from prefect_gitea.workspace.sandbox.shell import Outcome
-
-
-@dataclass(frozen=True)
-class Failure:
-    what: str
-    output: str = ""
-    tried: str = ""
-    """The command or the diff of the attempt."""
-
-    @classmethod
-    def of(cls, role: str, outcome: Outcome) -> Self:
-        how = "timed out" if outcome.timed_out else f"failed with exit status {outcome.exit_code}"
-        return cls(f"{role} `{outcome.command}` {how}", outcome.output)
-
-    def within(self, tokens: int) -> Self:
-        tried = self.tried if len(self.tried) <= tokens * 3 else f"{self.tried[: tokens * 3]}…"
-        return replace(self, output=summarize_failure(self.output, tokens), tried=tried)
-
-    def __str__(self) -> str:
-        return (
-            f"{self.what}:\n{summarize_failure(self.output, 400)}"
-            if self.output.strip()
-            else self.what
-        )
-
-
-class AttemptError(RejectedError):
-    """An attempt failed in a way that another might mend."""
-
-    def __init__(self, failure: Failure) -> None:
-        super().__init__(str(failure))
-        self.failure = failure
-
-
-class CheckError(AttemptError):
-    """The final tree failed its check."""
-
-    whole_run = True
+from prefect_gitea.verify.failure import Failure
 
 
 @dataclass(frozen=True)

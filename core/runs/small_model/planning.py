@@ -10,8 +10,9 @@ from typing import Any
 from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.llm.messages import Message, estimate_tokens
 from prefect_gitea.llm.prompts import render
-from prefect_gitea.runs.plan.brief import Brief, Failure, PlanRequest
+from prefect_gitea.runs.plan.brief import Brief, PlanRequest
 from prefect_gitea.runs.plan.graph import EditNode, Node, Plan
+from prefect_gitea.verify.failure import Failure
 from prefect_gitea.workspace.codemap.code_map import CodeMap, Excerpts
 from prefect_gitea.workspace.codemap.failure import summarize_failure
 from prefect_gitea.workspace.codemap.mentions import is_test

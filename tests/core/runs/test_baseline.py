@@ -1,9 +1,9 @@
 """What a run in a clone makes of the repository as it was before the change."""
 
-from prefect_gitea.runs.entries import Baseline
+from prefect_gitea.runs.checks import run_baseline
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.plans import make_plan
-from prefect_gitea.verify.judge import run_baseline
+from prefect_gitea.verify.entries import Baseline
 from tests.support.context import opened, run_nodes
 from tests.support.runs import command, plan
 

@@ -11,14 +11,14 @@ import pytest
 
 from prefect_gitea.agent.services import Services
 from prefect_gitea.frontend import Frontend
+from prefect_gitea.runs.checks import baseline_failure, describe_check, run_baseline, verify
 from prefect_gitea.runs.entries import NodeEnded, PlanMade
 from prefect_gitea.runs.identity import identify
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.journal import Journal
 from prefect_gitea.runs.opening import open_run
-from prefect_gitea.runs.plan.brief import CheckError
 from prefect_gitea.settings import Options, Settings
-from prefect_gitea.verify.judge import baseline_failure, describe_check, run_baseline, verify
+from prefect_gitea.verify.failure import CheckError
 from tests.support.runs import checkout, command, plan
 
 PYTEST = "python3 -m pytest -q"

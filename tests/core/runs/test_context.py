@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from prefect_gitea.errors import UsageError
 from prefect_gitea.llm.budget import clip_bytes, clip_tokens
 from prefect_gitea.markdown import line
+from prefect_gitea.runs.checks import required_checks
 from prefect_gitea.runs.identity import identify, in_session
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.plans import Planned, make_plan, replan
 from prefect_gitea.safety.screen import Screen
 from prefect_gitea.settings import Settings
-from prefect_gitea.verify.judge import required_checks
 from tests.support.context import opened, run_nodes, services_for
 from tests.support.runs import checkout, command, plan
 

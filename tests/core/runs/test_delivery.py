@@ -3,12 +3,12 @@ from dataclasses import replace
 import pytest
 
 from prefect_gitea import RunError
+from prefect_gitea.runs.checks import verify
 from prefect_gitea.runs.delivery import deliver, give_up
 from prefect_gitea.runs.entries import InlineComment
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.plans import make_plan
 from prefect_gitea.runs.replies import reply_inline
-from prefect_gitea.verify.judge import verify
 from tests.support.context import opened, run_nodes
 from tests.support.model import call
 from tests.support.runs import BUGS, edit, whole

@@ -7,12 +7,12 @@ import pytest
 from prefect_gitea.errors import BudgetError, DeniedError, ModelError
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.llm.messages import estimate_tokens
+from prefect_gitea.runs.checks import verify
 from prefect_gitea.runs.delivery import deliver
 from prefect_gitea.runs.job import Job
-from prefect_gitea.runs.plan.brief import CheckError
 from prefect_gitea.runs.plans import Planned, make_plan, replan
 from prefect_gitea.runs.workflow import ask_permission
-from prefect_gitea.verify.judge import verify
+from prefect_gitea.verify.failure import CheckError
 from tests.support.context import opened, run_nodes
 from tests.support.model import Raw, call
 from tests.support.runs import BUGS, CHECK, FIXES, checkout, command, edit, git, plan, whole

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from prefect_gitea.errors import GitError
+from prefect_gitea.runs.checks import verify
 from prefect_gitea.runs.delivery import deliver
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.plans import make_plan
-from prefect_gitea.verify.judge import verify
 from tests.support.browser import Browser
 from tests.support.context import opened, run_nodes
 from tests.support.forge import commit, open_issue, open_pull

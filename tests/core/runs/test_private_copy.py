@@ -8,11 +8,11 @@ import pytest
 
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError
+from prefect_gitea.runs.checks import verify
 from prefect_gitea.runs.delivery import deliver
 from prefect_gitea.runs.job import Job
-from prefect_gitea.runs.plan.brief import CheckError
 from prefect_gitea.runs.plans import make_plan
-from prefect_gitea.verify.judge import verify
+from prefect_gitea.verify.failure import CheckError
 from prefect_gitea.workspace.snapshot import Snapshot
 from tests.support.context import opened, run_nodes
 from tests.support.model import call
@@ -288,9 +288,7 @@ def test_what_the_tests_write_is_left_out_also_when_the_model_runs_them(project,
 
 
 @pytest.mark.parametrize("write", ["echo row >> b", "echo row > b", "echo row > new"])
-def test_what_only_a_new_test_writes_is_left_out_and_what_is_generated_stays(
-    project, model, write
-):
+def test_what_only_a_new_test_writes_is_left_out_and_what_is_generated_stays(project, model, write):
     shell(project, "cp a generated; git add generated; git commit -qm Generate")
     check = "cp a generated; for each in test_*.sh; do test ! -f $each || sh $each; done"
     work = f"{FIRST}; echo 'grep one a && {write}' > test_a.sh; {check}"

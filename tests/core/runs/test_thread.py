@@ -12,11 +12,11 @@ from prefect_gitea.frontend import Frontend
 from prefect_gitea.gitea.issues import comment_once
 from prefect_gitea.runs.identity import identify
 from prefect_gitea.runs.job import Job
-from prefect_gitea.runs.plan.brief import Failure
 from prefect_gitea.runs.planning.reply import Answer, Question
 from prefect_gitea.runs.plans import NewComment, Planned, has_news, make_plan, replan
 from prefect_gitea.runs.replies import post_question, reply_inline
 from prefect_gitea.triggers.install import Place, install_label
+from prefect_gitea.verify.failure import Failure
 from tests.support.browser import Browser
 from tests.support.context import opened, run_nodes, services_for
 from tests.support.forge import Talk, commit, eventually, open_issue, open_pull

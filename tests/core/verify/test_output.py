@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefect_gitea.verify.output import read_output
-from prefect_gitea.verify.results import read_go_events, read_junit
+from prefect_gitea.verify.output import read_go_events, read_junit
+from prefect_gitea.verify.runners import read_output
 
 OUTPUTS = Path(__file__).with_name("outputs")
 PYTEST = {

@@ -1,7 +1,7 @@
 import pytest
 
-from prefect_gitea.verify.output import read_output
 from prefect_gitea.verify.results import Case, Loss, Results, compare
+from prefect_gitea.verify.runners import read_output
 
 
 def results(passed="", failed="", skipped=""):

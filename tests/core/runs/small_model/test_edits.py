@@ -1,7 +1,7 @@
 import pytest
 
 from prefect_gitea.errors import EditError
-from prefect_gitea.runs.plan.brief import Failure
+from prefect_gitea.verify.failure import Failure
 from tests.support.edits import SMALL, Editing
 from tests.support.runs import whole
 

@@ -1,6 +1,6 @@
 import pytest
 
-from prefect_gitea.verify.detection import detect_test_command
+from prefect_gitea.verify.runners import detect_test_command
 
 NPM = {"package.json": '\ufeff{"scripts": {"test": "node --test"}}\r\n'}
 
