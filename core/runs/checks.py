@@ -5,7 +5,7 @@ import shlex
 
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import ModelReplied, NodeEnded
-from prefect_gitea.runs.plan.graph import CommandNode
+from prefect_gitea.runs.plan.graph import CommandNode, PatchNode
 from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.verify.baseline import describe_baseline, failure_in, record_baseline
 from prefect_gitea.verify.context import BaseBranch, CheckContext, Commands
@@ -27,7 +27,7 @@ def verify(run: Run) -> Verdict:
     chosen = None if binding.by_user or given else binding.plan.verify
     commands = Commands(required, given, chosen)
     verdict = judge(_context(run), commands)
-    if not verdict.by_products:
+    if not verdict.by_products or run.follows_users_plan:
         return verdict
     _take_back(run, verdict.by_products)
     return judge(_context(run), commands)
@@ -109,7 +109,8 @@ def _context(run: Run) -> CheckContext:
 
 def _written_on_purpose(run: Run) -> frozenset[str]:
     """List the paths that a finished node names, or that the model gave to a file tool."""
-    nodes = run.journal.finished_nodes()
+    # A patch lists all that the investigation changed, also what its commands wrote on the side.
+    nodes = [node for node in run.journal.finished_nodes() if not isinstance(node, PatchNode)]
     listing = [node for node in nodes if not (isinstance(node, CommandNode) and node.replay)]
     calls = [call for each in run.journal.all(ModelReplied) for call in each.reply.tool_calls]
     paths = [
