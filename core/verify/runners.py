@@ -18,6 +18,7 @@ from prefect_gitea.workspace.dependencies import PYTEST_FILE, package_manager
 
 LONGEST_LINE = 2000
 MOST_TARGETS = 300
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,7 +210,8 @@ _SWITCH = re.compile(r"-[qvxsl]+|-r\w+|-\w?\d+|-.*=.*|-race|-short|--(?:quiet|ve
 
 def read_output(printed: str) -> Results:
     """Read the results of every runner that the output shows. They are empty if it shows none."""
-    text = "\n".join(line[:LONGEST_LINE].rstrip() for line in printed.split("\n"))
+    lines = _COLOUR.sub("", printed).split("\n")
+    text = "\n".join(line[:LONGEST_LINE].rstrip() for line in lines)
     cases, passes, counted = list[Case](), 0, False
     for runner in RUNNERS:
         if re.search(runner.sign, text, re.MULTILINE):

@@ -32,14 +32,9 @@ _WRITTEN = re.compile(r"\w+_CACHE(_DIR|_FOLDER)?|CARGO_(HOME|TARGET_DIR)", re.IG
 # These would send a clone's installs into the environment that the agent itself runs in.
 _ACTIVE_ENVIRONMENT = ("VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT", "UV_SYSTEM_PYTHON")
 LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
+# A project's tests may read any variable, so none is set that a missing terminal makes needless.
 _UNATTENDED = {
     "CI": "true",
-    "TERM": "dumb",
-    "NO_COLOR": "1",
-    "PAGER": "cat",
-    "GIT_PAGER": "cat",
-    "GIT_EDITOR": "true",
-    "GIT_TERMINAL_PROMPT": "0",
     "GIT_OPTIONAL_LOCKS": "0",
     # Bytecode is stale after an edit of the same size within one second, and it is litter.
     "PYTHONDONTWRITEBYTECODE": "1",

@@ -54,7 +54,7 @@ def holds(results, failures):
     assert [name for name, said in failures.items() if said not in results.failed[name]] == []
 
 
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\x1b[0m\n\x1b[1;31m"])
 @pytest.mark.parametrize("runner", EXPECTED)
 def test_a_runners_output_gives_each_failing_test_with_its_reason(runner, ending):
     failures, passes, skipped = EXPECTED[runner]

@@ -89,9 +89,14 @@ def test_a_command_that_cannot_start_is_a_failed_outcome(shell, tmp_path):
 
 def test_nothing_waits_for_stdin_a_terminal_or_a_pager(shell, monkeypatch):
     monkeypatch.setenv("PAGER", "less")
-    outcome = shell(timeout=20).run("cat; read -r a; read -r b </dev/tty; echo paged | $PAGER")
+    outcome = shell(timeout=20).run("cat; read -r a; read -r b </dev/tty; echo paged | ${PAGER:-cat}")
     assert outcome.ok
     assert outcome.output.endswith("paged\n")
+
+
+def test_no_variable_tells_a_projects_tests_how_to_print(shell, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert not shell().run("env | grep -E '^(NO_COLOR|FORCE_COLOR|TERM|PAGER)='").output
 
 
 def test_endless_output_is_cut_to_head_and_tail_in_constant_memory(shell):
