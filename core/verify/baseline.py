@@ -4,7 +4,7 @@ from prefect_gitea.verify.check import Check, CheckRun
 from prefect_gitea.verify.context import CheckContext
 from prefect_gitea.verify.entries import Baseline
 from prefect_gitea.verify.failure import Failure
-from prefect_gitea.verify.regressions import explained
+from prefect_gitea.verify.regressions import explain_failures
 from prefect_gitea.verify.runners import read_output
 from prefect_gitea.verify.slow_checks import timeout_notice
 from prefect_gitea.verify.verdict import listed
@@ -35,7 +35,7 @@ def failure_in(baseline: Baseline) -> Failure | None:
     if not baseline.detected or not (tests := tuple(trial.results.failed)):
         return failure
     what = f"{failure.what}, in {len(tests)} test(s): {listed(tests, 10)}"
-    return Failure(what, explained(trial, tests, most=3, tokens=150))
+    return Failure(what, explain_failures(trial, tests, most=3, tokens=150))
 
 
 def describe_baseline(baseline: Baseline, timeout: float) -> str:

@@ -69,7 +69,7 @@ class Check:
         return trial
 
     def confirmed(self, trial: CheckRun, known: Collection[str] = ()) -> CheckRun:
-        """`trial`, or a later run if one of its failures does not repeat. `known` ones need not.
+        """Run again while a failure is new, to tell flaky tests. `known` ones need not repeat.
 
         A test that passes alone may still fail after another, so only the whole check clears it.
         """
@@ -130,7 +130,7 @@ class Check:
 
 
 def _within(seconds: float | None, command: str) -> str:
-    """`command` in a shell that ends itself after `seconds`, and with it all that it started."""
+    """Wrap `command` in a shell that ends after `seconds`, with all that it started."""
     if not seconds:
         return command
     return f'(sleep {seconds:.3f}; kill -KILL $$) & "$0" -c {shlex.quote(command)}; exit $?'

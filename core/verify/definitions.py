@@ -38,12 +38,12 @@ class SuiteChange:
 
 
 def holds_tests(path: str) -> bool:
-    """Whether a file is a test, or is there only for tests."""
+    """Tell whether a file is a test, or is there only for tests."""
     return is_test(path) or path.startswith("testing/")
 
 
 def defined_tests(path: str, text: str) -> dict[str, list[str]]:
-    """The lines of each test in a file, by its name."""
+    """Return the lines of each test in a file, by its name."""
     return _split(path, text)[0]
 
 
@@ -71,7 +71,7 @@ def suite_change(files: Iterable[tuple[str, str | None, str | None]]) -> SuiteCh
 
 
 def _split(path: str, text: str) -> tuple[dict[str, list[str]], list[str]]:
-    """A file's tests, and the lines around them. Blank lines and line ends do not count."""
+    """Split a file into its tests and the lines around them, without blank lines."""
     lines = [line.rstrip() for line in text.removeprefix("\ufeff").split("\n") if line.strip()]
     tests: dict[str, list[str]] = {}
     around: list[str] = []
@@ -85,7 +85,7 @@ def _split(path: str, text: str) -> tuple[dict[str, list[str]], list[str]]:
 
 
 def _spans(lines: list[str], marked_only: bool) -> Iterator[tuple[str, int, int]]:
-    """Each test with its decorators. It ends where the indentation comes back."""
+    """Yield each test with its decorators. It ends where the indentation comes back."""
     number, marks, owner = 0, None, ""
     while number < len(lines):
         line, stop = lines[number], number + 1
@@ -123,7 +123,7 @@ def _skips(lines: list[str]) -> int:
 
 
 def _alters(old: list[str], new: list[str]) -> bool:
-    """Whether the code around tests does more than grow by imports and whole definitions."""
+    """Tell whether the code around tests does more than grow by imports and whole definitions."""
     old, new = ([line for line in lines if not _is_import(line)] for lines in (old, new))
     return any(
         tag in ("replace", "delete") or (tag == "insert" and _indent(new[start]) > 0)

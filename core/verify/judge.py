@@ -6,13 +6,17 @@ from prefect_gitea.verify.baseline import as_run
 from prefect_gitea.verify.check import Check
 from prefect_gitea.verify.context import CheckContext, Commands
 from prefect_gitea.verify.entries import CheckTimedOut
-from prefect_gitea.verify.failure import CheckError, Failure
-from prefect_gitea.verify.regressions import since_the_base, since_the_start, weigh
-from prefect_gitea.verify.reproduction import (
-    counted_if_telling,
+from prefect_gitea.verify.experiments import (
+    discount_if_inconclusive,
     modification_times,
     tests_need_the_change,
     written_by_new_tests,
+)
+from prefect_gitea.verify.failure import CheckError, Failure
+from prefect_gitea.verify.regressions import (
+    add_test_edits,
+    compare_with_base_branch,
+    compare_with_baseline,
 )
 from prefect_gitea.verify.results import Results
 from prefect_gitea.verify.slow_checks import judge_in_part, timeout_notice
@@ -33,13 +37,13 @@ def judge(context: CheckContext, commands: Commands) -> Verdict:
         checks.setdefault(own.command, own)
     with as_committed(context) as edited:
         times = modification_times(context)
-        verdict = sum(map(_judge_by, checks.values()), Verdict())
+        verdict = sum(map(_run_check, checks.values()), Verdict())
         by_products = written_by_new_tests(context, verdict, times)
-        verdict = since_the_start(context, verdict, before.results if before else Results())
+        verdict = add_test_edits(context, verdict, before.results if before else Results())
         if (change := branch_change(context)) != net_change(context):
-            verdict = since_the_base(context, verdict, own, change)
+            verdict = compare_with_base_branch(context, verdict, own, change)
         if (chosen := commands.chosen) and not (own and chosen == own.command):
-            verdict = counted_if_telling(context, verdict, chosen, change)
+            verdict = discount_if_inconclusive(context, verdict, chosen, change)
         reproduced = tests_need_the_change(context, verdict, change, before)
     files = tuple(each.path for each in change)
     return replace(
@@ -56,7 +60,7 @@ def _projects_check(context: CheckContext, given: str | None) -> Check | None:
     return None
 
 
-def _judge_by(check: Check) -> Verdict:
+def _run_check(check: Check) -> Verdict:
     """Run one check: whole if its time allows, and else in part."""
     context, timeout = check.context, check.context.timeout
     baseline, too_slow = context.baseline, _too_slow(context)
@@ -73,7 +77,7 @@ def _judge_by(check: Check) -> Verdict:
         limit = min(timeout / 2, SECOND_TRY_SECONDS) if check.invocation else limit
     limited = replace(check, limit=limit)
     if not (after := limited.once()).outcome.timed_out:
-        return weigh(limited, before, after)
+        return compare_with_baseline(limited, before, after)
     if check.command not in too_slow:
         too_slow[check.command] = limit or timeout
         context.journal.append(

@@ -44,7 +44,7 @@ def unittest_cases(text: str) -> Iterator[Case]:
 
 
 def unittest_passes(text: str) -> int:
-    """At least so many passed: each failing subtest is counted as a test."""
+    """Count the passes, at the least: unittest counts each failing subtest as a test."""
     endings = re.findall(r"^Ran (\d{1,9}) tests? in .*\n\n(?:OK|FAILED)(.*)", text, re.MULTILINE)
     return sum(
         max(0, int(ran) - sum(map(int, re.findall(r"=(\d{1,9})", others))))
@@ -205,7 +205,7 @@ def _event(line: str) -> Any:
 
 
 def _without_packages(cases: list[Case]) -> Iterator[Case]:
-    """A package counts only if it fails with no failing test, as when it does not build."""
+    """Drop the packages, but for one that fails with no failing test, as in a build error."""
     failed = [case.name for case in cases if case.status == "failed"]
     explained = {name.partition("::")[0] for name in failed if "::" in name}
     for case in cases:
@@ -222,7 +222,7 @@ def _case(element: ElementTree.Element, files: dict[str, str]) -> Case:
 
 
 def _located(dotted: str, files: dict[str, str]) -> str:
-    """`tests.test_a.TestB` as `tests/test_a.py::TestB`."""
+    """Turn `tests.test_a.TestB` into `tests/test_a.py::TestB`."""
     parts = dotted.split(".")
     for count in range(len(parts), 0, -1):
         if file := files.get(".".join(parts[:count])):

@@ -16,8 +16,8 @@ EXPLAINED = 5
 TOKENS_A_TEST = 400
 
 
-def weigh(check: Check, before: CheckRun | None, after: CheckRun) -> Verdict:
-    """What a check that ran to its end says of the change. Raises `CheckError` if it stops it."""
+def compare_with_baseline(check: Check, before: CheckRun | None, after: CheckRun) -> Verdict:
+    """Compare a finished check with its baseline. Raises `CheckError` if it stops the change."""
     after = check.confirmed(after, known=before.failures if before else ())
     plain = Failure.of("The check", after.outcome)
     empty = (check.command,) if after.results.none_ran else ()
@@ -41,14 +41,14 @@ def weigh(check: Check, before: CheckRun | None, after: CheckRun) -> Verdict:
         return seen + passed
     if before.outcome.ok or not check.detected:
         raise CheckError(plain)
-    if (fewer := found.lost.fewer) and _broke_off(check.context, before, after):
+    if (fewer := found.lost.fewer) and _stopped_early(check.context, before, after):
         what = f"{plain.what}, and {fewer} test(s) that passed before the change did not run"
         raise CheckError(Failure(what, plain.output))
     return seen + Verdict(still_failing=check.command, old_failures=found.old_failures)
 
 
-def explained(trial: CheckRun, tests: tuple[str, ...], most: int, tokens: int) -> str:
-    """The first of these failing tests, each with the gist of its output."""
+def explain_failures(trial: CheckRun, tests: tuple[str, ...], most: int, tokens: int) -> str:
+    """Describe the first of these failing tests, each with the gist of its output."""
     outputs = {test: trial.results.failed[test] for test in tests[:most]}
     if not all(map(str.strip, outputs.values())):
         return summarize_failure(trial.outcome.output, most * tokens)
@@ -64,24 +64,24 @@ def _new_failures(check: Check, after: CheckRun, found: Comparison) -> Failure:
     if old:
         fate = "do not count" if check.detected else "must pass too"
         what += f" ({old} more failed before the change, and {fate})"
-    return Failure(what, explained(after, new, EXPLAINED, TOKENS_A_TEST))
+    return Failure(what, explain_failures(after, new, EXPLAINED, TOKENS_A_TEST))
 
 
-def _broke_off(context: CheckContext, before: CheckRun, after: CheckRun) -> bool:
-    """Whether fewer tests pass because the runner stopped early, and not by an edit to them."""
+def _stopped_early(context: CheckContext, before: CheckRun, after: CheckRun) -> bool:
+    """Tell whether fewer tests pass because the runner stopped early, and not by an edit."""
     edits = changed_tests(context, net_change(context))
     same_ending = before.outcome.exit_code == after.outcome.exit_code
     return not (same_ending and (edits.removed or edits.skipped or edits.changed))
 
 
-def since_the_start(context: CheckContext, verdict: Verdict, before: Results) -> Verdict:
+def add_test_edits(context: CheckContext, verdict: Verdict, before: Results) -> Verdict:
     """Add what this run did to tests. `before` is how they ended when it began."""
     edits = changed_tests(context, net_change(context))
     lost = _with_edits(verdict.lost, edits, before)
     return replace(verdict, tests=edits, lost=lost, lost_by_run=lost)
 
 
-def since_the_base(
+def compare_with_base_branch(
     context: CheckContext, verdict: Verdict, check: Check | None, branch: Patch
 ) -> Verdict:
     """Restate a run's verdict for a branch that has other commits too, by a check of its base."""

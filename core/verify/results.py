@@ -61,7 +61,7 @@ class Results(BaseModel):
         )
 
     def __bool__(self) -> bool:
-        """Whether the runner told of any test or file that passed or failed."""
+        """Tell whether the runner told of any test or file that passed or failed."""
         return bool(self.failed or self.passes)
 
     @property
@@ -71,7 +71,7 @@ class Results(BaseModel):
         return (self.counted or bool(self.failed)) and not (self.passes or tests_failed)
 
     def abridged(self) -> Self:
-        """These results for storing, in which only the first failures keep their output."""
+        """Shorten these results for storing: only the first failures keep their output."""
         failed = dict.fromkeys(self.failed, "") | dict(islice(self.failed.items(), EXPLAINED))
         return self.model_copy(update={"failed": failed})
 
@@ -114,7 +114,7 @@ def compare(before: Results, after: Results) -> Comparison:
 
 
 def _old_failures(before: Results, after: Results) -> set[str]:
-    """The failing tests that failed before, or whose file could not be loaded."""
+    """List the failing tests that failed before, or whose file could not be loaded."""
     old, unmatched = set[str](), before.failed.keys() - after.failed.keys()
     for name in after.failed:
         unloaded = without_case(name) not in before.passed and outer_name(name) in before.failed
@@ -127,7 +127,7 @@ def _old_failures(before: Results, after: Results) -> set[str]:
 
 
 def _no_longer_run(before: Results, after: Results, broken: Iterable[str]) -> tuple[str, ...]:
-    """The tests that passed, and are now skipped or missing. One that only moved is neither."""
+    """List the tests that passed, and are now skipped or missing. A moved test is neither."""
     skips = Counter(map(without_case, after.skipped)) - Counter(map(without_case, before.skipped))
     failed = {
         form for name in broken for form in (without_case(name), _inner(name), own_name(name))

@@ -10,7 +10,7 @@ from pathlib import Path
 from prefect_gitea.verify.check import Check, CheckRun
 from prefect_gitea.verify.definitions import defined_tests, holds_tests
 from prefect_gitea.verify.failure import CheckError, Failure
-from prefect_gitea.verify.regressions import weigh
+from prefect_gitea.verify.regressions import compare_with_baseline
 from prefect_gitea.verify.tree import net_change
 from prefect_gitea.verify.verdict import SlowCheck, Verdict
 from prefect_gitea.workspace.codemap.languages import Sources
@@ -29,7 +29,7 @@ MUCH_FASTER = 4
 def tests_reaching(
     root: Path, changed: Collection[str], tests: Sequence[str], paths: Sequence[str]
 ) -> tuple[list[str], list[str]]:
-    """Two groups of `tests`: the changed ones with the changed files' own, then others.
+    """Pick two groups of `tests`: the changed ones with the changed files' own, then others.
 
     The others import a changed file, directly or through one more, or lie in its package.
     """
@@ -77,25 +77,25 @@ def _importers(root: Path, targets: Sequence[str], paths: Sequence[str]) -> set[
 
 
 def _is_named_after(test: str, path: str) -> bool:
-    """`test_tax.py`, `test_billing_tax.py` and `tax.test.js` all are after `billing/tax.*`."""
+    """Match names such as `test_tax.py`, `test_billing_tax.py` and `tax.test.js` to `tax.*`."""
     subject, stem = _AFFIX.sub("", _stem(test)), _AFFIX.sub("", _stem(path))
     return bool(stem) and f"_{stem}_" in f"_{subject}_".replace("-", "_").replace(".", "_")
 
 
 def _closest(path: str, tests: list[str]) -> list[str]:
-    """Of namesakes in several packages, those that share the most folders with `path`."""
+    """Pick, among tests of one name, those that share the most folders with `path`."""
     best = max((_closeness(test, [path]) for test in tests), default=0)
     return [test for test in tests if _closeness(test, [path]) == best]
 
 
 def _closeness(test: str, code: Sequence[str]) -> int:
-    """The most folder names of a changed file that the test's path repeats."""
+    """Count the most folder names of a changed file that the test's path repeats."""
     words = set(re.split(r"[/._-]", test)) | set(test.split("/"))
     return max((len(words.intersection(path.split("/")[:-1])) for path in code), default=0)
 
 
 def _home(test: str) -> str:
-    """The folder whose code a test lies beside."""
+    """Return the folder whose code a test lies beside."""
     return re.sub(r"(?:^|/)(?:tests?|__tests__|spec)$", "", posixpath.dirname(test))
 
 
@@ -156,25 +156,25 @@ def _for_files(check: Check, files: list[str]) -> Check | None:
 
 
 def _before(part: Check, files: list[str]) -> Check | None:
-    """The same tests on the tree without the change. None if all their files are new."""
+    """Return the same tests on the tree without the change. None if all their files are new."""
     change = net_change(part.context)
     new = {each.path for each in change if not each.before}
     return _for_files(replace(part, without=change), [path for path in files if path not in new])
 
 
 def _judge(part: Check, files: list[str], after: CheckRun) -> Verdict | None:
-    """What these tests say of the change. None if the runner finds none of them to run."""
+    """Judge the change by these tests. None if the runner finds none of them to run."""
     if after.outcome.ok:
-        return weigh(part, None, after) if after.results else None
+        return compare_with_baseline(part, None, after) if after.results else None
     old = _before(part, files)
     before = (
         old.confirmed(old.once()) if old else CheckRun(Outcome(command=part.command, exit_code=0))
     )
     if before.outcome.timed_out:
-        return weigh(part, None, after)
+        return compare_with_baseline(part, None, after)
     if not (before.outcome.ok or before.results or after.results):
         return None
-    return weigh(part, before, after)
+    return compare_with_baseline(part, before, after)
 
 
 def _refuse_a_hang(part: Check, files: list[str], after: CheckRun) -> None:

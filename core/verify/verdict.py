@@ -61,7 +61,7 @@ class Verdict:
         return bool(self.passed) and not any(doubts)
 
     def __add__(self, other: "Verdict") -> "Verdict":
-        """The verdict of two checks together."""
+        """Combine the verdicts of two checks."""
         return Verdict(
             passed=_union(self.passed, other.passed),
             still_failing=self.still_failing or other.still_failing,
@@ -76,7 +76,7 @@ class Verdict:
         )
 
     def summary(self, validated: int = 0) -> str:
-        """One paragraph on the checks. `validated` nodes passed a validation of their own."""
+        """Write a paragraph on the checks. `validated` nodes passed a validation of their own."""
         said = ["Verified:"] if self.verified else []
         said += (f"{code(command)} passes." for command in self.passed)
         said += (
@@ -121,7 +121,7 @@ class Verdict:
             yield f"{none_new}The old failures: {listed(self.old_failures)}."
 
     def test_changes(self) -> str:
-        """A paragraph for each thing that the change does to tests. Adding is no warning."""
+        """Write a paragraph for each thing that the change does to tests."""
         kinds = {
             "Adds tests:": self.tests.added,
             "**This changes existing tests:**": self.tests.changed,

@@ -78,7 +78,7 @@ class Attempts:
             self._leave(attempt)
 
     def changed_by(self, attempt: Attempt) -> list[str]:
-        """The changed files that are in no other attempt's scope."""
+        """List the changed files that are in no other attempt's scope."""
         with self._turn:
             others = [other for other in self._active if other is not attempt]
             files = _files_among(self.snapshot.changed())

@@ -102,7 +102,7 @@ class BaseCache:
             self._notify(f"The dependencies are not kept for the next run: {error}")
 
     def check_result(self, command: str) -> str | None:
-        """What `keep_check_result` was given for this command on this commit."""
+        """Return what `keep_check_result` was given for this command on this commit."""
         if not self._at_base:
             return None
         with self._store.locked():
@@ -137,7 +137,7 @@ class BaseCache:
         return f"installed-{key}"
 
     def _check(self, command: str) -> str:
-        """The entry's name. Dependencies that were installed anew have their check run anew."""
+        """Name the check's entry. Dependencies that were installed anew get a new one."""
         born = self._born(entry) if (entry := self._store.find(self._installed)) else None
         limits = (self._settings.timeout, self._settings.network, self._settings.allow_host)
         return f"check-{digest(self._commit, command, self._installed, born, limits)}"
@@ -148,7 +148,7 @@ class BaseCache:
 
     @staticmethod
     def _born(entry: Path | None) -> float:
-        """When its content was first made. A set-up that runs over a copy does not renew it."""
+        """Return when the entry was first made. A set-up over a copy does not renew it."""
         return float((entry / "born").read_text()) if entry else time.time()
 
     def _untracked(self) -> list[str]:

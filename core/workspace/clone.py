@@ -96,7 +96,7 @@ class Clone:
     def open(
         self, base_commit: str, untouched: bool, limits: Limits | None = None
     ) -> Iterator[Workspace]:
-        """The workspace, under the base commit's rules. Its `set_up` is left to the caller.
+        """Open the workspace under the base commit's rules. The caller runs its `set_up`.
 
         `untouched` promises that no command has run in `state`, and that no file was changed. Only
         then, and while the base commit is checked out, is anything written to the cache, and may
@@ -122,7 +122,7 @@ class Clone:
             )
 
     def _hosts_of(self, base_commit: str) -> frozenset[Host]:
-        """The hosts that the base's set-up uses, found in a clone of its own."""
+        """Return the hosts that the base's set-up uses, found in a clone of its own."""
         self._notify("Setting up the base branch, to learn which hosts it needs.")
         state = self.root.parent / "base"
         clone = Clone(self.remote, state, self._settings, self._stop, self._notify)

@@ -85,6 +85,6 @@ def _first(rules: list[Rules], key: str) -> str | None:
 
 
 def _protected(rules: list[Rules]) -> list[str]:
-    """The file's globs, and then the operator's, so that the file cannot lift those."""
+    """List the file's globs, and then the operator's, so that the file cannot lift those."""
     own, *others = (each.protected for each in rules)
     return [*(WORKFLOWS if own is None else own), *(g for globs in others for g in globs or ())]

@@ -56,12 +56,12 @@ def names_dependencies(path: str) -> bool:
 
 
 def is_lock_file(path: str) -> bool:
-    """Whether the file pins versions, of dependencies or of a toolchain, or says where they are."""
+    """Tell whether the file pins dependencies or a toolchain, or says where they are."""
     return bool(_LOCK_FILE.search(path))
 
 
 def package_manager(paths: Collection[str], read: Callable[[str], str]) -> tuple[str, str]:
-    """Its name and version: the one that `package.json` names, or else the lock file's."""
+    """Return its name and version: those in `package.json`, or else the lock file's."""
     if named := _NAMED.search(read("package.json")):
         return named[1], named[2]
     if "pnpm-lock.yaml" in paths or "pnpm-workspace.yaml" in paths:
@@ -74,7 +74,7 @@ def package_manager(paths: Collection[str], read: Callable[[str], str]) -> tuple
 
 
 def node_setup(paths: Collection[str], read: Callable[[str], str]) -> list[str]:
-    """The commands. Any manager but npm is installed into the run's HOME, in the right version."""
+    """List the install commands. Any manager but npm is first put into the run's HOME."""
     if "package.json" not in paths:
         return []
     package, version = package_manager(paths, read)
@@ -152,7 +152,7 @@ def remove_unfinished_venv(root: Path) -> None:
 
 
 def _needs(paths: Collection[str], read: Callable[[str], str], project: dict[str, Any]) -> _Needs:
-    """The lists that are named for tests. Only without any, those named for developers."""
+    """Find the lists that are named for tests, or without any, those for developers."""
     extras = {*_table(project, "project", "optional-dependencies")}
     extras.update(_table(project, "tool", "poetry", "extras"))
     for text in (read("setup.py"), read("setup.cfg")):
@@ -171,7 +171,7 @@ def _needs(paths: Collection[str], read: Callable[[str], str], project: dict[str
 
 
 def _tool(name: str) -> str:
-    """The command that puts a tool from PyPI into the run's HOME, unless the machine has it."""
+    """Build the command that puts a tool from PyPI into the run's HOME, if it is missing."""
     return (
         f"(command -v {name} >/dev/null || (python3 -m venv ~/.{name}"
         f" && ~/.{name}/bin/pip install -q {name} && mkdir -p ~/.local/bin"
@@ -193,7 +193,7 @@ def _table(table: Any, *keys: str) -> dict[str, Any]:
 
 
 def detect_setup(git: Git, commit: str) -> str | None:
-    """The command that installs what the tests of `commit` need. None without a manifest."""
+    """Build the command that installs what `commit` needs. None without a manifest."""
     paths = set(git.paths("ls-tree", "-r", "--name-only", commit))
 
     @cache

@@ -68,7 +68,7 @@ class Git:
         return bool(shutil.which(program, path=self._trusted_path()))
 
     def run(self, *args: str, check: bool = True, stdin: Iterable[str] = ()) -> str:
-        """Git's output without its last newline. `stdin` is sent as NUL-ended records."""
+        """Run git, and return its output. `stdin` is sent as NUL-ended records."""
         return os.fsdecode(self.output(*args, check=check, stdin=stdin)).removesuffix("\n")
 
     def paths(self, command: str, *args: str) -> list[str]:
@@ -81,7 +81,7 @@ class Git:
         )
 
     def top_level(self) -> Path | None:
-        """The root of the repository that holds this folder, if one does and does not ignore it."""
+        """Find the root of the repository that holds this folder and does not ignore it."""
         try:
             top = self.run("rev-parse", "--show-toplevel")
         except GitError as error:
@@ -121,7 +121,7 @@ class Git:
         return b""
 
     def _trusted_path(self) -> str:
-        """The PATH for the programs that git starts, such as ssh and git-lfs."""
+        """Return the PATH for the programs that git starts, such as ssh and git-lfs."""
         inside = f"{self.root}/"
         return ":".join(f for f in os.get_exec_path() if f[:1] == "/" and not f.startswith(inside))
 
@@ -141,13 +141,13 @@ class Git:
 
 
 def list_files(root: Path) -> list[str]:
-    """Every file that .gitignore does not hide, whether or not `root` is in a repository."""
+    """List every file that .gitignore does not hide, also outside a repository."""
     listed = _ls_files(root, "--cached")
     return sorted(path for path in set(listed) if os.path.isfile(f"{root}/{path}"))  # noqa: PTH113
 
 
 def list_ignored(root: Path) -> list[str]:
-    """What .gitignore hides: files, and whole folders, which end in a slash."""
+    """List what .gitignore hides: files, and whole folders, which end in a slash."""
     return _ls_files(root, "--ignored", "--directory")
 
 

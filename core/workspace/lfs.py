@@ -12,7 +12,7 @@ _HELPER = '!f() { echo username=token; echo "password=$LFS_TOKEN"; }; f'
 
 
 def filters(git: Git) -> tuple[str, ...]:
-    """The settings that turn LFS on, where it is installed and the user has none of their own."""
+    """Return the settings that turn LFS on, if it is installed and the user has none."""
     if not git.can_start(PROGRAM):
         return ()
     if git.root.is_dir() and git.run("config", "filter.lfs.process", check=False):
@@ -21,7 +21,7 @@ def filters(git: Git) -> tuple[str, ...]:
 
 
 def with_login(online: Git) -> Git:
-    """Git whose token is a password from a credential helper, and no longer a header.
+    """Give git its token as a password from a credential helper, and not as a header.
 
     Gitea's LFS routes take no other, and git-lfs writes each `GIT_` variable into its error logs.
     """
@@ -36,7 +36,7 @@ def with_login(online: Git) -> Git:
 
 
 def is_used(git: Git) -> bool:
-    """Whether a tracked file is stored in LFS."""
+    """Tell whether a tracked file is stored in LFS."""
     magic = git.with_env({"GIT_LITERAL_PATHSPECS": "0"})
     return bool(magic.paths("ls-files", "--", ":(top,attr:filter=lfs)"))
 

@@ -80,7 +80,7 @@ def _merged(ours: Change, root: Path, snapshot: Snapshot) -> Change | None:
 
 
 def _is_blocked(root: Path, path: str, removed: set[Path]) -> bool:
-    """Whether a file that stays is in the way: in the place of a folder above, or below."""
+    """Tell whether a file that stays is in the way: in the place of a folder above, or below."""
     for folder in (root / parent for parent in reversed(Path(path).parents[:-1])):
         if folder.is_symlink() or folder.is_file():
             return folder not in removed

@@ -35,5 +35,5 @@ def put_back(aside: Path, root: Path) -> bool:
 
 
 def _touched(file: Path) -> int:
-    """When a file last changed, or if it is deleted, the nearest folder that is left."""
+    """Return when a file last changed, or if it is deleted, its nearest remaining folder."""
     return next(path for path in (file, *file.parents) if os.path.lexists(path)).lstat().st_ctime_ns

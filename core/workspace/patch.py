@@ -51,7 +51,7 @@ class Change(BaseModel):
         return cls(path=path, before=before, after=after, packed=packed.getvalue())
 
     def blocks(self) -> Iterator[bytes]:
-        """The new content, a block at a time."""
+        """Yield the new content, a block at a time."""
         unpacker, packed = zlib.decompressobj(), io.BytesIO(self.packed)
         while not unpacker.eof:
             data = unpacker.unconsumed_tail or packed.read(BLOCK_BYTES)
@@ -87,7 +87,7 @@ Patch = tuple[Change, ...]
 
 
 def combined(patches: Iterable[Patch]) -> Patch:
-    """The net change of patches applied in order, deletions first."""
+    """Return the net change of patches applied in order, deletions first."""
     net: dict[str, Change] = {}
     for change in (change for patch in patches for change in patch):
         first = net.get(change.path, change)
@@ -130,7 +130,7 @@ class Limits:
             )
 
     def capture(self, root: Path, path: str, before: Version) -> Change:
-        """The change to a file, unless the file holds a credential: a journal keeps it whole."""
+        """Capture a file's change, unless it holds a credential: a journal keeps it whole."""
         change, end = Change.capture(root, path, before), b""
         for block in change.blocks():
             if self.scrub(text := (end + block).decode(errors="replace")) != text:
@@ -144,7 +144,7 @@ class Limits:
 
 @contextmanager
 def keeping_permissions(files: Iterable[Path]) -> Iterator[None]:
-    """A version holds only the run bit, so a private file that is made anew would be opened up."""
+    """Keep private files private while they are made anew. A version holds only the run bit."""
     before = {file: file.stat().st_mode for file in files if _is_regular(file)}
     yield
     for file, mode in before.items():
@@ -166,7 +166,7 @@ def remove_if_empty(folder: Path) -> None:
 
 
 def _read(file: Path, take: Callable[[bytes], object]) -> Version:
-    """The file's version. Its content goes to `take`, a block at a time."""
+    """Return the file's version. Its content goes to `take`, a block at a time."""
     with suppress(FileNotFoundError, NotADirectoryError):
         status = file.lstat()
         if stat.S_ISLNK(status.st_mode):

@@ -15,7 +15,7 @@ _Content = tuple[bytes, int]
 
 
 def resolve(root: Path, path: str) -> Path:
-    """Where `path` really is, with symlinks followed, if that is in `root` and not in `.git`."""
+    """Follow the links in `path`, and require that it is in `root` and not in `.git`."""
     root = root.resolve()
     try:
         real = Path(os.path.realpath(root / path))
@@ -39,7 +39,7 @@ def writable(root: Path, path: str, protected: Iterable[str] = ()) -> Path:
 
 
 def is_protected(path: str, globs: Iterable[str]) -> bool:
-    """Whether the last glob that matches `path`, or a folder above it, protects it.
+    """Tell whether the last glob that matches `path`, or a folder above it, protects it.
 
     One that starts with `!` lifts the protection. Letter case is ignored.
     """
@@ -52,7 +52,7 @@ def is_protected(path: str, globs: Iterable[str]) -> bool:
 
 
 def seen_from(folder: str, glob: str) -> list[str]:
-    """The globs that say about paths relative to `folder` what `glob` says from the root."""
+    """Rewrite a glob from the root as globs for paths relative to `folder`."""
     sign, start = "!" * glob.startswith("!"), f"{folder.lower()}/"
     if is_protected(folder, [glob.removeprefix("!")]):
         return [f"{sign}*"]
@@ -67,7 +67,7 @@ def seen_from(folder: str, glob: str) -> list[str]:
 
 
 def _forms(glob: str) -> tuple[str, str]:
-    """A glob as it is matched, and with `**/` standing for no folder at all."""
+    """List a glob as it is matched, and with `**/` standing for no folder at all."""
     plain = glob.lower().removeprefix("!").removeprefix("./").strip("/")
     return plain, plain.replace("**/", "")
 
@@ -86,12 +86,12 @@ class Scope:
 
 
 def covers(scope: Iterable[str] | None, path: str) -> bool:
-    """Whether one path is in a scope. To ask about many, keep the `Scope`."""
+    """Tell whether one path is in a scope. To ask about many, keep the `Scope`."""
     return path in Scope(scope)
 
 
 def folders_of(paths: Iterable[str]) -> set[str]:
-    """Every folder above one of these paths, with a slash at its end."""
+    """List every folder above one of these paths, with a slash at its end."""
     folders: set[str] = set()
     for path in paths:
         while (path := path.rpartition("/")[0]) and f"{path}/" not in folders:

@@ -182,7 +182,7 @@ def _copy_file(source: Path, target: Path) -> bool:
 
 
 def _large_among(paths: list[Path]) -> Iterator[Path]:
-    """The ignored files and folders that would take too long to copy."""
+    """Yield the ignored files and folders that would take too long to copy."""
     left = ALL_SMALL
     for path in paths:
         is_folder = path.is_dir() and not path.is_symlink()
@@ -194,7 +194,7 @@ def _large_among(paths: list[Path]) -> Iterator[Path]:
 
 
 def _cost(path: Path, limit: int) -> int:
-    """The work of copying a file or a folder, in bytes. Counting stops beyond `limit`."""
+    """Estimate the work of copying a file or a folder, in bytes, up to just over `limit`."""
     total = 0
     with suppress(OSError):
         for _, status in files_below(path):

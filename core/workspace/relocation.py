@@ -75,7 +75,7 @@ def copy(source: Path, target: Path) -> None:
 
 
 def _text(path: str, status: os.stat_result) -> bytes:
-    """A link's target, or a text file's content."""
+    """Return a link's target, or a text file's content."""
     if stat.S_ISLNK(status.st_mode):
         return os.readlink(os.fsencode(path))  # noqa: PTH115 (bytes)
     if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_TEXT_BYTES:

@@ -28,7 +28,7 @@ _LOGIN_LINE = re.compile(r"^[ \t]*(extraheader|password|helper)\b.*", re.MULTILI
 
 
 def repository_view(folder: Path, state: Path) -> View:
-    """What our git would obey for this folder: read-only, and without its logins."""
+    """Show what our git would obey for this folder read-only, and without its logins."""
     top = Git(folder).top_level()
     if not top or (top != folder and Path.home().resolve().is_relative_to(top)):
         return {folder / ".git": Access.READ}
@@ -59,7 +59,7 @@ def _git_folders(entry: Path) -> list[Path]:
 
 
 def _config_view(config: Path, state: Path) -> View:
-    """A view of a git config without its logins.
+    """Return a view of a git config without its logins.
 
     CI systems leave the job's token in a checkout's git config.
     """
@@ -81,7 +81,7 @@ def open_shell(
     notify: Callable[[str], None],
     origin: Origin | None = None,
 ) -> Iterator[Shell]:
-    """A shell for the workspace `root`, once nothing of an earlier owner of `state` still runs.
+    """Open a shell for `root`, once nothing of an earlier owner of `state` still runs.
 
     `origin` says which checkout it is a private copy of.
     """
@@ -109,7 +109,7 @@ def open_shell(
 def _required_program(
     root: Path, settings: Settings, notify: Callable[[str], None]
 ) -> Bubblewrap | None:
-    """The sandbox's program. Only `--sandbox off` lets commands run without one."""
+    """Return the sandbox's program. Only `--sandbox off` lets commands run without one."""
     if settings.sandbox == "off":
         if settings.network is False:
             notify("With --sandbox off, commands have the network although it is turned off.")

@@ -49,7 +49,7 @@ class Store:
             lock.release()
 
     def find(self, name: str) -> Path | None:
-        """The entry's folder, if it is whole."""
+        """Return the entry's folder, if it is whole."""
         if not (size := self.folder / f"{name}.size").exists():
             return None
         size.touch()
@@ -57,7 +57,7 @@ class Store:
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
-        """An empty folder, which replaces the entry. It counts once the block has ended well."""
+        """Yield an empty folder that replaces the entry, once the block has ended well."""
         _drop(entry := self.folder / name)
         entry.mkdir()
         try:
@@ -86,7 +86,7 @@ class Store:
 
 
 def files_below(path: Path) -> Iterator[tuple[str, os.stat_result]]:
-    """Everything at or below `path` but folders. No link is followed."""
+    """Yield everything at or below `path` but folders. No link is followed."""
     waiting = [str(path)]
     while waiting:
         status = os.lstat(name := waiting.pop())
@@ -115,7 +115,7 @@ def _lock_of(folder: Path) -> FileLock:
 
 
 def _use_of(entry: Path) -> tuple[float, int]:
-    """When it was last used, and its size. Zeros for one that is, or was left, half written."""
+    """Return an entry's last use and its size. Both are zero if it is half written."""
     with suppress(OSError, ValueError):
         size = Path(f"{entry}.size")
         return size.stat().st_mtime, int(size.read_text())

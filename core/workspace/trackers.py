@@ -23,7 +23,7 @@ class Tracker(Protocol):
     def before_call(self) -> None: ...
 
     def after_call(self, written: str | None) -> tuple[Patch, str]:
-        """What the call changed, and a note for the model. `written` is the path that it named."""
+        """Return the call's changes, and a note for the model. It named the path `written`."""
 
     def restore(self, patch: Patch) -> list[str]:
         """Make an earlier call's changes again. Returns the files that have since changed."""
@@ -137,7 +137,7 @@ class FolderTracker:
 def _captured(
     root: Path, paths: Iterable[str], before: Callable[[str], Version], limits: Limits
 ) -> Patch:
-    """The changes that may be stored. Why another may not is said when the work is collected."""
+    """Capture the changes that may be stored. The others are refused on collection."""
     changes, sizes = [], {path: size_of(root / path) for path in paths}
     with suppress(EditError):
         limits.require_room({path: size for path, size in sizes.items() if size <= MAX_BYTES})

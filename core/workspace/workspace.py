@@ -126,7 +126,7 @@ class Workspace:
         return outcome if network.refused == refused else self.shell.run(command, setup=True)
 
     def needs_setup(self, paths: Iterable[str]) -> bool:
-        """Whether `setup` must run after a change to these files."""
+        """Tell whether `setup` must run after a change to these files."""
         return bool(self.config.setup) and any(map(self._is_followed, paths))
 
     def set_up_again(self) -> Outcome:
@@ -174,7 +174,7 @@ class Workspace:
         return {change.path for change in missing}, altered
 
     def net_change(self, patches: Iterable[Patch]) -> Patch:
-        """The files that the patches change, from their first state to the one they have now."""
+        """Combine the patches, from each file's first state to the one that it has now."""
         return tuple(
             change.model_copy(update={"after": version_of(self.root / change.path)})
             for change in combined(patches)

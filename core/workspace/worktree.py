@@ -59,7 +59,7 @@ class Worktree:
 
 
 def _snapshot(git: Git, base: str = "HEAD") -> str:
-    """The tree of the files as they are, made without touching the real index."""
+    """Return the tree of the files as they are, made without touching the real index."""
     with tempfile.TemporaryDirectory() as folder:
         private = git.with_env({"GIT_INDEX_FILE": f"{folder}/index"})
         private.run("read-tree", base)

@@ -36,7 +36,7 @@ class Bubblewrap:
 
 
 def bubblewrap(workspace: Path | None = None) -> Bubblewrap:
-    """The machine's bubblewrap, or conda-forge's if that is missing or has no overlays.
+    """Find the machine's bubblewrap, or fetch conda-forge's if that lacks overlays.
 
     A program inside `workspace` is passed over, since a command may have put it there.
     Raises `UsageError` with the fix if none starts.
@@ -92,7 +92,7 @@ def _run(*words: str) -> subprocess.CompletedProcess[str]:
 
 
 def _fix(program: str, root: Path = Path("/")) -> str:
-    """What lets bubblewrap start on the system whose files are at `root`."""
+    """Say what lets bubblewrap start on the system whose files are at `root`."""
     if (root / ".dockerenv").exists() or (root / "run/.containerenv").exists():
         return (
             "Start the container with --security-opt for each of seccomp=unconfined, "

@@ -30,14 +30,14 @@ class Caps:
     sandboxed: bool
 
     def launcher(self) -> list[str]:
-        """The words before a command that cap its files. No process below can lift that."""
+        """Build the prefix that caps a command's file size. No process below can lift it."""
         if not (megabytes := self.settings.command_file_megabytes):
             return []
         limit = f'ulimit -f {megabytes * MEGABYTE // _BLOCK} 2>/dev/null; exec "$@"'
         return ["/bin/sh", "-c", limit, "capped"]
 
     def exceeded(self, leader: int) -> str | None:
-        """The cap that a running command is over, and how to raise it."""
+        """Name the cap that a running command is over, and how to raise it."""
         most = self.settings.command_processes or PROCESSES
         megabytes = self.settings.command_megabytes or total_memory() // 2 // MEGABYTE
         members = _members(leader)
@@ -50,7 +50,7 @@ class Caps:
         return None
 
     def note(self, status: int, output: bytes) -> str:
-        """What to add to the output of a command that seems to have met the cap on a file."""
+        """Explain the failure of a command that seems to have met the cap on a file."""
         signs = (b"File too large", b"File size limit exceeded", b"EFBIG")
         met = status == 128 + signal.SIGXFSZ or any(sign in output for sign in signs)
         megabytes = self.settings.command_file_megabytes
@@ -63,7 +63,7 @@ class Caps:
 
 @cache
 def total_memory(root: Path = Path("/")) -> int:
-    """The bytes that the machine has, or fewer if a cgroup of ours, as in a container, says so."""
+    """Return the machine's memory in bytes, or the limit of our cgroup if that is lower."""
     limits, groups = [psutil.virtual_memory().total], list[str]()
     with suppress(OSError):
         groups = (root / "proc/self/cgroup").read_text().splitlines()
@@ -76,7 +76,7 @@ def total_memory(root: Path = Path("/")) -> int:
 
 
 def _members(leader: int) -> list[psutil.Process]:
-    """The processes of a command's session, and all below them."""
+    """List the processes of a command's session, and all below them."""
     below, found = defaultdict[int, list[psutil.Process]](list), list[psutil.Process]()
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):

@@ -71,7 +71,7 @@ LOGINS = ("pip.conf", ".condarc", "condarc", "etc/npmrc", "conf/settings.xml")
 
 
 def environment(root: Path, home: Path, settings: Settings, *, setup: bool) -> dict[str, str]:
-    """The variables of a command in the workspace `root`. A clone lies beside its run's HOME."""
+    """Build the variables of a command in `root`. A clone lies beside its run's HOME."""
     ours = credentials(settings)
     inherited = {
         name: LOGIN_IN_URL.sub("", value)
@@ -140,7 +140,7 @@ PYTHON = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 
 
 def path_outside(workspace: Path | None) -> str:
-    """The agent's PATH, without the folders in which a command may have put a program."""
+    """Return the agent's PATH, without folders in which a command may have put a program."""
     folders = _paths(os.pathsep.join(os.get_exec_path()))
     trusted = (f for f in folders if not (workspace and f.resolve().is_relative_to(workspace)))
     return os.pathsep.join(map(str, trusted))
@@ -205,7 +205,7 @@ def _is_installation(prefix: Path) -> bool:
 
 
 def _links(path: Path) -> Iterator[Path]:
-    """The path, and each one that it leads to."""
+    """Yield the path, and each one that it leads to."""
     for _ in range(_MAX_LINKS):
         yield path
         try:

@@ -46,7 +46,7 @@ class Sandbox:
         (state / "empty").touch()
 
     def seen(self, path: Path) -> Path:
-        """Where commands find a path of the workspace."""
+        """Return where commands find a path of the workspace."""
         return self._origin.in_checkout(path) if self._origin else path
 
     @contextmanager
@@ -63,7 +63,7 @@ class Sandbox:
             yield [*self._program.launcher, *mounts, "--chdir", str(self.seen(folder))]
 
     def _view(self, workspace: Path, setup: bool) -> View:
-        """The mounts for a workspace. Its git data is read once, before a command can change it."""
+        """Build a workspace's view. Its git data is read once, before a command can change it."""
         for folder in (self._root, workspace):
             if folder not in self._repositories and folder.is_dir():
                 self._repositories[folder] = self._repository_view(folder, self._state)
@@ -101,7 +101,7 @@ class Sandbox:
 
 
 def _mounts(view: View, state: Path, origin: Origin | None, work: Path) -> list[str]:
-    """bubblewrap's arguments for a view, parents first. Overlays keep their own files in `work`."""
+    """Build bubblewrap's arguments, parents first. Overlays keep their own files in `work`."""
     source = origin.in_copy if origin else Path
     words: list[str | Path] = [*KERNEL, "--bind", state / "tmp", _TMP]
     sealed = [Path("/")]
@@ -149,7 +149,7 @@ def _mounts(view: View, state: Path, origin: Origin | None, work: Path) -> list[
 
 
 def _can_mount(place: Path, access: Access | Path, inherited: Access | Path) -> bool:
-    """Whether a place inside another mount is still there, and no link leads away from it."""
+    """Tell whether a place inside another mount is still there, and no link leads away from it."""
     if inherited in (Access.HIDDEN, Access.OVERLAY):
         return True
     return place == place.resolve() and (access is Access.READ or os.path.lexists(place))

@@ -58,7 +58,7 @@ class Wiring:
     refusals: Mapping[str, RefusedError] = field(default_factory=dict)
 
     def note(self) -> str:
-        """What to add to the command's output, once it has ended."""
+        """Return what to add to the command's output, once it has ended."""
         return "".join(f"\n[{error}]" for error in list(self.refusals.values())[:_NOTED])
 
 
@@ -96,7 +96,7 @@ class Namespace:
 
     @contextmanager
     def wiring(self, env: Mapping[str, str], *, setup: bool, trusted: bool) -> Iterator[Wiring]:
-        """A `trusted` command may reach any public host, and so allows it for those after it."""
+        """Set up a command's network. The hosts that a `trusted` one reaches stay allowed."""
 
         def route(host: Host, scheme: str) -> Route:
             way = self.network.route(host, scheme, any_public=trusted)
@@ -136,7 +136,7 @@ class Namespace:
 
 
 def _with_proxy(env: Mapping[str, str], setup: bool) -> dict[str, str]:
-    """A command's variables, with our proxy in the place of any that the agent was given."""
+    """Put our proxy into a command's variables, in place of any that the agent was given."""
     url, direct = f"http://{_PROXY}", f"localhost,127.0.0.1,::1,0.0.0.0,{socket.gethostname()}"
     common = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": direct}
     ours = common | {name.lower(): value for name, value in common.items()}
@@ -164,7 +164,7 @@ def _family(place: Host) -> socket.AddressFamily:
 
 
 def _address(host: Host) -> str | None:
-    """The address that a host has with no look-up."""
+    """Return the address that a host has with no look-up."""
     with suppress(ValueError):
         return str(ip_address(host.name))
     return "127.0.0.1" if host.is_loopback else None

@@ -125,7 +125,7 @@ class _Peer:
         to.send(h11.EndOfMessage())
 
     def refuse(self, status: int, error: Exception) -> None:
-        """The cause is in the status line too, which is all that most clients show of a tunnel."""
+        """Answer with an error. Most clients show only the status line, so it has the cause."""
         text = " ".join(str(error).split()).encode("ascii", "replace")
         headers = [(b"Content-Length", b"%d" % (len(text) + 1)), _CLOSE]
         head = h11.Response(status_code=status, reason=text, headers=headers)

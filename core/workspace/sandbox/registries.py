@@ -50,7 +50,7 @@ _asking = Lock()
 
 
 def configured_registries(root: Path) -> set[Host]:
-    """Those that the agent's variables name, and the config files of the machine and the user."""
+    """List the registries in the agent's variables, and in the machine's and user's configs."""
     settings = [(name, value) for name, value in os.environ.items() if _VARIABLE.fullmatch(name)]
     named = (value for name, value in settings if name.upper() in _NAMING_FILES)
     for file in [Path(name).expanduser() for name in (*_FILES, *named)]:
@@ -61,7 +61,7 @@ def configured_registries(root: Path) -> set[Host]:
 
 
 def default_registries(root: Path) -> frozenset[Host]:
-    """Those that pip, npm and Go say they use, which covers the ones that are built into them."""
+    """Ask pip, npm and Go for their registries, which covers the built-in ones."""
     with _asking:
         return _answers(path_outside(root))
 
@@ -88,7 +88,7 @@ def _answers(path: str) -> frozenset[Host]:
 
 
 def _settings(text: str) -> Iterator[tuple[str, str]]:
-    """Each line of an INI, TOML or YAML file, with the key that it sets or continues."""
+    """Yield each line of an INI, TOML or YAML file, with the key that it belongs to."""
     key = ""
     for line in text.splitlines():
         line = re.sub(r"(^|\s)[#;].*", "", line)

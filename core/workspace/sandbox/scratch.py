@@ -30,7 +30,7 @@ def keep(scratch: Path, name: str, data: bytes) -> None:
 
 
 def read(scratch: Path, path: str) -> bytes:
-    """The content of a plain file, by its path below `scratch`. Raises `OSError`."""
+    """Return the content of a plain file, by its path below `scratch`. Raises `OSError`."""
     parts = PurePosixPath(path).parts
     if {"..", "/"} & set(parts):
         raise OSError(0, "it is outside the scratch folder")
@@ -76,14 +76,14 @@ def remove_large(scratch: Path, spared: Set[str] = frozenset()) -> list[str]:
 
 
 def is_full(folder: Path) -> bool:
-    """Whether the disk that holds the folder is."""
+    """Tell whether the disk that holds the folder is."""
     with suppress(OSError):
         return shutil.disk_usage(folder).free < FULL_BYTES
     return False
 
 
 def _size(path: Path) -> int:
-    """The bytes that it takes on the disk, with all below it."""
+    """Return the bytes that it takes on the disk, with all below it."""
     total, waiting = 0, [str(path)]
     while waiting:
         with suppress(OSError):

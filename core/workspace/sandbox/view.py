@@ -55,7 +55,7 @@ _USER_LOGINS = (".ssh", ".gnupg", ".aws", ".kube", ".docker", ".netrc", ".git-cr
 
 
 def machine_view(root: Path, state: Path, settings: Settings, env: Mapping[str, str]) -> View:
-    """The part of the view that stays the same for a whole run."""
+    """Return the part of the view that stays the same for a whole run."""
     # Commands write the run's HOME, so what they put on its PATH must open nothing.
     found = [name for name in env["PATH"].split(os.pathsep) if name != f"{state}/home/.local/bin"]
     programs = toolchains({**env, "PATH": os.pathsep.join(found)}, root)
@@ -87,7 +87,7 @@ def mounted(names: tuple[str, ...]) -> View:
 
 
 def _not_for_everyone(folder: Path, depth: int) -> Iterator[Path]:
-    """The files that not everyone may read, such as /etc/shadow, which root otherwise would."""
+    """Yield the files that only some may read, such as /etc/shadow, to hide them from root."""
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_symlink():
@@ -114,22 +114,22 @@ class Origin:
     state: Path
 
     def in_checkout(self, path: Path) -> Path:
-        """The original of a path in the copy. Any other path stays as it is."""
+        """Return the original of a path in the copy. Any other path stays as it is."""
         inside = path.is_relative_to(self.copy)
         return self.checkout / path.relative_to(self.copy) if inside else path
 
     def in_copy(self, path: Path) -> Path:
-        """The copy of a path in the checkout. Any other path stays as it is."""
+        """Return the copy of a path in the checkout. Any other path stays as it is."""
         inside = path.is_relative_to(self.checkout) and not path.is_relative_to(self.state)
         return self.copy / path.relative_to(self.checkout) if inside else path
 
     def repointed(self, text: bytes) -> bytes:
-        """The text, naming the copy wherever it named the checkout."""
+        """Replace the checkout's path in a text with the copy's."""
         old, state = re.escape(bytes(self.checkout)), re.escape(bytes(self.state))
         return re.sub(rb"(?<![\w.-])(?!%b)%b(?![\w.-])" % (state, old), self._new, text)
 
     def redirected(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """The variables of a command that has no sandbox, and so runs at the copy's own path.
+        """Point the variables at the copy, for a command that has no sandbox.
 
         They also redirect a Python environment that lies outside the checkout and points into it.
         """

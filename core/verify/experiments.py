@@ -13,7 +13,7 @@ from prefect_gitea.workspace.dependencies import names_dependencies
 from prefect_gitea.workspace.patch import Change, Patch
 
 
-def counted_if_telling(
+def discount_if_inconclusive(
     context: CheckContext, verdict: Verdict, command: str, change: Patch
 ) -> Verdict:
     """Keep the model's check among those that pass only if it fails, twice, without the change.
@@ -34,7 +34,7 @@ def counted_if_telling(
 def tests_need_the_change(
     context: CheckContext, verdict: Verdict, change: Patch, baseline: CheckRun | None
 ) -> bool:
-    """Whether a test that the change adds or edits fails, twice, on the old code."""
+    """Tell whether a test that the change adds or edits fails, twice, on the old code."""
     code, written = code_of(change), [*verdict.tests.added, *verdict.tests.changed]
     files = [each.path for each in change if each.after and holds_tests(each.path)]
     if not (code and files and written):
@@ -88,7 +88,7 @@ def written_by_new_tests(
 def _narrowest(
     context: CheckContext, verdict: Verdict, files: list[str], whole_too: bool
 ) -> Check | None:
-    """The quickest command that runs the changed tests.
+    """Return the quickest command that runs the changed tests.
 
     Of the commands that ran to their end, one cut down to the changed test files.
     """
@@ -108,7 +108,7 @@ def _narrowest(
 
 
 def _is_among(test: str, written: list[str]) -> bool:
-    """Whether a runner's name is that of a written test, or of a file or package that holds one."""
+    """Tell whether a runner's name is that of a written test, or of its file or package."""
     own = own_name(test)
     if "::" not in test and ("/" in test or any(test in name for name in written)):
         return True
