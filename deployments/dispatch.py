@@ -38,7 +38,7 @@ from prefect_gitea.triggers.effects import (
     WithdrawRun,
 )
 from prefect_gitea.triggers.events import ThreadRef
-from prefect_gitea.triggers.finders import FIX_BUILD, REVIEW
+from prefect_gitea.triggers.rules import pending
 from prefect_gitea.triggers.status import (
     DELETED,
     find_status,
@@ -47,7 +47,7 @@ from prefect_gitea.triggers.status import (
     stopped,
 )
 from prefect_gitea.triggers.sweep import is_served
-from prefect_gitea.triggers.table import pending
+from prefect_gitea.triggers.table import FIX_BUILD, REVIEW
 
 
 @dataclass

@@ -30,7 +30,7 @@ def has_failed(check: Any) -> bool:
 
 
 def describe_failure(repo: Gitea, commit: str, checks: list[Any], near_job: int | None) -> str:
-    """The failed checks as text, with logs from Gitea Actions. Another CI's link is not opened."""
+    """Describe the checks, with logs from Gitea Actions. Another CI's link is not opened."""
     parts = [f"- {line(c['context'], 200)}: {line(c['description'], 500)}" for c in checks[:20]]
     jobs = list(islice(_failed_jobs(repo, commit, near_job), MOST_CHECKS))
     for job in jobs:
@@ -41,7 +41,7 @@ def describe_failure(repo: Gitea, commit: str, checks: list[Any], near_job: int 
 
 
 def _failed_jobs(repo: Gitea, commit: str, near_job: int | None) -> Iterator[Any]:
-    """The commit's failed jobs.
+    """Yield the commit's failed jobs.
 
     Before Gitea 1.26 only a repository's owner may list jobs, and a task names neither its job's
     nor its run's id. Both count up across the whole Gitea, so then the ids around a known job, or

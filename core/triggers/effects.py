@@ -79,7 +79,7 @@ class Firing:
     when: datetime
     trusted: bool = False
     """It needs no check of write access."""
-    unasked: bool = False
+    unsolicited: bool = False
     """Its author asked for nothing, and so gets no refusal."""
-    wordless: bool = False
+    handover: bool = False
     """It hands the issue over and adds nothing, so a run that is under way answers it too."""

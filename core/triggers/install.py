@@ -7,7 +7,7 @@ from prefect_gitea.errors import GiteaError, UsageError
 from prefect_gitea.gitea.access import WriteAccess
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.posts import Label
-from prefect_gitea.triggers.table import WEBHOOK_EVENTS
+from prefect_gitea.triggers.table import webhook_events
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Place:
 
 
 def bot_name(gitea: Gitea, repo: str | None) -> str:
-    """The token's user, who must be able to write to `repo`."""
+    """Return the token's user, who must be able to write to `repo`."""
     try:
         bot = str(gitea.call("user_get_current")["login"])
         if repo and not gitea.repo(repo).call("repo_get")["permissions"]["push"]:
@@ -46,7 +46,7 @@ def bot_name(gitea: Gitea, repo: str | None) -> str:
 
 
 def access_warning(gitea: Gitea, place: Place) -> str | None:
-    """What to do if the token's user cannot tell the writers of a repository from its readers."""
+    """Say what to do if the token's user cannot tell a repository's writers from its readers."""
     wanted = (place.repo or place.org or "").lower()
     for name in (each["full_name"] for each in gitea.each("user_current_list_repos")):
         is_here = wanted in (name.lower(), name.lower().split("/")[0])
@@ -69,7 +69,7 @@ def install_label(gitea: Gitea, place: Place, name: str) -> None:
 def install_webhook(gitea: Gitea, place: Place, url: str, secret: str) -> None:
     """Add the webhook, in place of an earlier one for `url`, whose secret Gitea cannot edit."""
     earlier = place.call(gitea, "repo_list_hooks", "org_list_hooks")
-    add_hook(gitea, place, url, secret, *WEBHOOK_EVENTS)
+    add_hook(gitea, place, url, secret, *webhook_events())
     for hook in earlier:
         if hook["config"].get("url") == url:
             remove_hook(gitea, place, hook["id"])

@@ -1,115 +1,299 @@
-"""The table of triggers, and the rules that hold for all of them.
+"""The triggers. Each is one function, which finds its occurrences in a thread."""
 
-Gitea's events come late, twice, out of order or never, and hardly say what changed. So an event
-only names a thread, and each trigger reads the thread as it is now.
-"""
-
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
-from prefect_gitea.gitea.posts import GHOST
+from prefect_gitea.gitea.commands import marked_intent
+from prefect_gitea.gitea.posts import Event, Issue, LineComment, Post, Review
 from prefect_gitea.gitea.thread import Thread
-from prefect_gitea.triggers import finders, reviews
-from prefect_gitea.triggers.effects import Acknowledge, Effect, Firing, PostNote, StartRun
+from prefect_gitea.markdown import fenced
+from prefect_gitea.reviews.earlier import read_earlier
+from prefect_gitea.reviews.findings import Finding
+from prefect_gitea.reviews.subject import ReviewRequest
+from prefect_gitea.safety.hidden import visible
+from prefect_gitea.triggers.build import failed_checks
+from prefect_gitea.triggers.effects import (
+    Acknowledge,
+    ControlRun,
+    Effect,
+    Firing,
+    PostNote,
+    ServedFlow,
+    StartRun,
+    WakeRun,
+    WithdrawRun,
+)
+
+SOLVE = ServedFlow("solve", "issue")
+REVIEW = ServedFlow("review", "pr", takes_approval=False)
+FOLLOW_UP = ServedFlow("follow-up", "pr")
+FIX_BUILD = ServedFlow("fix-build", "pr")
+LONGEST_GOAL = 30_000
+_DRAFT = re.compile(r"\W*(wip|draft)\b", re.IGNORECASE)
+
+Finder = Callable[[Thread], Iterator[Firing]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Trigger:
-    find: Callable[[Thread], Iterator[Firing]]
-    on: Literal["open issue", "open pull"] | None
-    """The threads that it looks at. None means all."""
-    events: tuple[str, ...]
+    """When to look for something. As a decorator, it adds its function to `TRIGGERS`."""
+
+    on: Literal["open issue", "open pull", "any"]
+    """The threads that it looks at."""
+    events: list[str]
     """The webhook events that announce it."""
     expires: bool = True
     """It counts only if it happened lately."""
     last_resort: bool = False
     """It is looked for only if no other trigger starts a run."""
 
-
-TRIGGERS = (
-    Trigger(finders.labelled, "open issue", ("issue_label",), expires=False),
-    Trigger(finders.assigned, "open issue", ("issue_assign",), expires=False),
-    Trigger(finders.issue_opened, "open issue", ("issues_only",)),
-    Trigger(finders.pull_opened, "open pull", ("pull_request_only",)),
-    Trigger(reviews.unasked, "open pull", ("pull_request_only", "pull_request_sync")),
-    Trigger(finders.mentioned, None, ("issue_comment", "pull_request_comment")),
-    Trigger(finders.commented, None, ("issue_comment", "pull_request_comment"), expires=False),
-    Trigger(finders.withdrawn, None, ("issues_only", "issue_label", "issue_assign"), expires=False),
-    Trigger(finders.review_requested, "open pull", ("pull_request_review_request",)),
-    Trigger(finders.reviewed, "open pull", ("pull_request_review",)),
-    Trigger(finders.build_failed, "open pull", ("status", "workflow_job"), last_resort=True),
-)
-WEBHOOK_EVENTS = sorted({event for trigger in TRIGGERS for event in trigger.events})
-FORK = (
-    "I cannot change this pull request, because its branch is in a fork, where I cannot push. "
-    "I can review it, or work on a pull request from a branch of this repository."
-)
-REFUSAL = (
-    "@{who}, I work only for people with write access to this repository, and {why} "
-    "My operator can also add you with `--allow-user`."
-)
-NO_ACCESS = "I cannot see that you have it. Someone who has can ask me."
-UNSURE = (
-    "Gitea does not tell me who has it, because a team here only reads. Add or remove any label "
-    "here by hand, which only a writer can, and I take up your request. For good, put me into the "
-    "teams that write, and give my token the scope `read:organization`."
-)
+    def __call__(self, find: Finder) -> Finder:
+        TRIGGERS[find] = self
+        return find
 
 
-def pending(thread: Thread, since: datetime) -> Iterator[Effect]:
-    """What the thread asks for and has not yet been given, oldest first, and then the notes.
+TRIGGERS: dict[Finder, Trigger] = {}
 
-    Nothing that was said before `since` counts.
+
+def webhook_events() -> list[str]:
+    return sorted({event for trigger in TRIGGERS.values() for event in trigger.events})
+
+
+@Trigger("open issue", ["issue_label"], expires=False)
+def labelled(thread: Thread) -> Iterator[Firing]:
+    label = thread.settings.label
+    events = [e for e in thread.events("label") if e.label and e.label.is_named(label)]
+    if events and thread.issue.has_label(label):
+        yield _fired(StartRun(events[-1].key, SOLVE), events[-1], handover=True)
+
+
+@Trigger("open issue", ["issue_assign"], expires=False)
+def assigned(thread: Thread) -> Iterator[Firing]:
+    if (event := _last_for_bot(thread, "assignees")) and thread.issue.is_assigned(thread.bot):
+        yield _fired(StartRun(event.key, SOLVE), event, handover=True)
+
+
+@Trigger("open issue", ["issues_only"])
+def issue_opened(thread: Thread) -> Iterator[Firing]:
+    if thread.mentions_bot(issue := thread.issue):
+        yield _fired(StartRun(issue.key, SOLVE), issue, handover=True)
+
+
+@Trigger("open pull", ["pull_request_only"])
+def pull_opened(thread: Thread) -> Iterator[Firing]:
+    """Review a new pull request whose description mentions the bot. It never asks for a change."""
+    if thread.mentions_bot(issue := thread.issue):
+        yield _fired(StartRun(issue.key, REVIEW), issue)
+
+
+@Trigger("open pull", ["pull_request_only", "pull_request_sync"])
+def pull_pushed(thread: Thread) -> Iterator[Firing]:
+    """With --review-opened, review the latest push to a pull request, or else its opening."""
+    issue, pushes = thread.issue, thread.events("pull_push")
+    if not thread.settings.review_opened or issue.is_draft or issue.author == thread.bot:
+        return
+    if len(pushes) > 1 or (pushes and pushes[0].push.is_force_push):
+        key, who, when = pushes[-1].key, pushes[-1].author, pushes[-1].created_at
+    elif thread.mentions_bot(issue) or _last_for_bot(thread, "review_request"):
+        return
+    else:
+        key, who, when = "pull-opened", issue.author, issue.created_at
+    ready = (e.created_at for e in thread.events("change_title") if _DRAFT.match(e.old_title))
+    yield Firing(StartRun(key, REVIEW), who, max([when, *ready]), unsolicited=True)
+
+
+@Trigger("any", ["issue_comment", "pull_request_comment"])
+def mentioned(thread: Thread) -> Iterator[Firing]:
+    """Find comments that mention the bot, and its own replies that give a command for one."""
+    for comment in thread.comments:
+        if thread.has_run(comment.key):
+            continue
+        if comment.author == thread.bot:
+            if marked_intent(comment.body) and (effect := _effect_of(thread, comment)):
+                yield Firing(effect, "", comment.created_at, trusted=True)
+        elif thread.mentions_bot(comment) and (effect := _effect_of(thread, comment)):
+            yield _fired(effect, comment, unsolicited=isinstance(effect, Acknowledge))
+
+
+@Trigger("any", ["issue_comment", "pull_request_comment"], expires=False)
+def commented(thread: Thread) -> Iterator[Firing]:
+    """Wake a waiting run for a writer's last comment, unless that is an approval."""
+    begins = min((status.begins for status in thread.open_statuses), default=None)
+    if begins is None:
+        return
+    for comment in reversed(thread.comments):
+        if comment.id > begins and comment.author != thread.bot and thread.may_ask(comment.author):
+            if thread.is_for_model(comment):
+                yield _fired(WakeRun(comment.id), comment)
+            if thread.is_for_model(comment) or thread.command(comment) in ("approve", "go_ahead"):
+                return
+
+
+@Trigger("any", ["issues_only", "issue_label", "issue_assign"], expires=False)
+def withdrawn(thread: Thread) -> Iterator[Firing]:
+    """Stop each run whose request was taken back."""
+    for status in thread.open_statuses:
+        if found := thread.withdrawal(status.begins, status.request):
+            yield _fired(WithdrawRun(status, found[1]), found[0], trusted=True)
+
+
+@Trigger("open pull", ["pull_request_review_request"])
+def review_requested(thread: Thread) -> Iterator[Firing]:
+    if (event := _last_for_bot(thread, "review_request")) and not event.removed_assignee:
+        yield _fired(StartRun(event.key, REVIEW), event)
+
+
+@Trigger("open pull", ["pull_request_review"])
+def reviewed(thread: Thread) -> Iterator[Firing]:
+    """Find reviews that mention the bot, or request changes to a pull request that it works on."""
+    ours = thread.issue.author == thread.bot or thread.is_handed_over
+    for review in thread.reviews:
+        if review.withdrawn or thread.as_comment(review) or thread.has_run(review.key):
+            continue
+        own = [comment for comment in review.own if not thread.has_run(comment.key)]
+        texts = [each for each in (review, *own) if each.body.strip()]
+        command = thread.command(texts[0]) if len(texts) == 1 else None
+        wants_changes = ours and review.state == "REQUEST_CHANGES"
+        if not wants_changes and (command == "thanks" or not any(map(thread.mentions_bot, texts))):
+            continue
+        if command in ("review", "review_nits") and not wants_changes:
+            run = StartRun(review.key, REVIEW)
+        elif command == "merge_base":
+            run = _merge(review.key, None)
+        else:  # With inline comments of its own, the "it" of "fix it" means those.
+            findings = _findings(thread, review) if command == "fix" and not own else None
+            run = _follow_up(review.key, findings or f"{review.body}\n\n{_listed(own)}")
+        yield _fired(run, review, trusted=review.official)
+
+
+@Trigger("open pull", ["status", "workflow_job"], last_resort=True)
+def build_failed(thread: Thread) -> Iterator[Firing]:
+    """Fix a failed check on the bot's pull request. Rounds count from a person's last request."""
+    if thread.issue.author != thread.bot:
+        return
+    head, keys = thread.branches.head_commit, [status.request for status in thread.statuses]
+    if (key := f"build-{head}") in keys or not (checks := failed_checks(thread.repo, head)):
+        return
+    when = max(datetime.fromisoformat(check["created_at"]) for check in checks)
+    rounds = next((n for n, k in enumerate(keys[::-1]) if not k.startswith("build-")), len(keys))
+    if rounds < thread.settings.build_rounds:
+        yield Firing(StartRun(key, FIX_BUILD, {"commit": head}), "", when, trusted=True)
+    elif rounds:
+        text = (
+            f"The build still fails after {rounds} round(s) of fixes, so I stop here. "
+            f"Mention `@{thread.bot}` with a hint, and I will try again."
+        )
+        yield Firing(PostNote(f"red-build:{keys[-1]}", text), "", when, trusted=True)
+
+
+def review_request(thread: Thread, key: str | None) -> ReviewRequest:
+    """Return what the request with this key allows a review. When unsure, trust no commit.
+
+    The commit is the last one pushed before the request. So a later push voids the trust, even if
+    Gitea has not yet put it on the timeline.
     """
-    started = False
-    notes: dict[str, str] = {}
-    for last_resort in (False, True):
-        for firing in () if started else _firings(thread, since, last_resort):
-            effect, who = firing.effect, firing.who
-            if who == thread.bot or _is_done(thread, effect):
-                continue
-            if firing.wordless and (started or thread.was_busy(firing.when)):
-                continue
-            if not (firing.trusted or thread.may_ask(who)):
-                name = f"refused:{who.replace('--', '-')}"
-                if not (firing.unasked or who == GHOST or thread.has_note(name)):
-                    why = UNSURE if thread.access.unseen_teams else NO_ACCESS
-                    notes[name] = REFUSAL.format(who=who, why=why)
-            elif isinstance(effect, StartRun) and _would_push_to_fork(thread, effect):
-                notes[f"fork:{effect.key}"] = FORK
-            else:
-                started |= isinstance(effect, StartRun)
-                yield effect
-    yield from (PostNote(name, text) for name, text in notes.items() if not thread.has_note(name))
-
-
-def _firings(thread: Thread, since: datetime, last_resort: bool) -> list[Firing]:
-    kind = f"{thread.issue.state} {'pull' if thread.issue.is_pull else 'issue'}"
-    firings = (
-        firing
-        for trigger in TRIGGERS
-        if trigger.on in (None, kind) and trigger.last_resort == last_resort
-        for firing in trigger.find(thread)
-        if not trigger.expires or firing.when >= since
+    request = thread.find(key)
+    asked = request.event if isinstance(request, Review) else request
+    if not asked or isinstance(asked, Issue):
+        return ReviewRequest()
+    pushes, kind = thread.events("pull_push"), asked.type if isinstance(asked, Event) else ""
+    commits = pushes[-1].push.commit_ids if pushes else ()
+    trusted = (
+        commits
+        and pushes[-1].id < asked.id
+        and kind in ("comment", "review", "review_request")
+        # Gitea asks code owners for a review in the name of the pull request's author.
+        and (kind, asked.author) != ("review_request", thread.issue.author)
+        # The model, which has read the fork's text, cannot let its code run.
+        and asked.author != thread.bot
+        and thread.access.permits(asked.author)
     )
-    return sorted(firings, key=lambda firing: firing.when)
+    return ReviewRequest(commits[-1] if trusted else None, thread.command(asked) == "review_nits")
 
 
-def _is_done(thread: Thread, effect: Effect) -> bool:
-    match effect:
-        case StartRun(key=key) if thread.has_run(key) or thread.has_note(f"fork:{key}"):
-            return True
-        case StartRun(joins=True, comment=int(comment)):
-            return thread.is_settled(comment)
-        case Acknowledge(comment=comment):
-            return thread.is_dealt_with(comment)
-        case PostNote(name=name):
-            return thread.has_note(name)
-    return False
+def _last_for_bot(thread: Thread, kind: str) -> Event | None:
+    return next((e for e in reversed(thread.events(kind)) if e.assignee == thread.bot), None)
 
 
-def _would_push_to_fork(thread: Thread, run: StartRun) -> bool:
-    """A comment's sentence may ask for no change, so the model reads it even on a fork."""
-    return run.flow == finders.FOLLOW_UP and not run.joins and thread.branches.is_from_fork
+def _effect_of(thread: Thread, comment: Post) -> Effect | None:
+    """Return what a comment asks for. A sentence starts a run, in which the model reads it."""
+    key, command, is_open = comment.key, thread.command(comment), thread.issue.is_open
+    match command:
+        case "thanks":
+            return Acknowledge(comment.id)
+        case "stop" | "retry" | "approve":
+            return ControlRun(command, comment.id)
+        case "go_ahead" if thread.open_statuses:
+            return ControlRun("approve", comment.id)
+        case _ if thread.withdrawal(comment.id, handed_over=False):
+            return None
+        case "review" | "review_nits" if is_open:
+            return StartRun(key, REVIEW, {}, comment.id)
+        case "merge_base" if is_open:
+            sentence = thread.asked_by(comment)  # It may ask for more than the merge.
+            run = _merge(key, None if sentence is comment else _goal(sentence.body))
+            return replace(run, comment=comment.id)
+    if comment.author == thread.bot:
+        return None
+    text = comment.body
+    if isinstance(comment, LineComment):
+        text = _listed(_conversation_until(thread, comment))
+    if command == "fix":
+        text = _findings(thread, comment) or text
+    run = _follow_up(key, text)
+    if not thread.issue.is_pull:
+        run = StartRun(key, SOLVE, {"goal": _goal(text)})
+    return replace(run, comment=comment.id, joins=True, resumes=command in ("go_on", "go_ahead"))
+
+
+def _fired(effect: Effect, source: Post, **traits: bool) -> Firing:
+    return Firing(effect, source.author, source.created_at, **traits)
+
+
+def _follow_up(key: str, text: str) -> StartRun:
+    return StartRun(key, FOLLOW_UP, {"goal": _goal(text), "merge_base": False})
+
+
+def _merge(key: str, goal: str | None) -> StartRun:
+    return StartRun(key, FOLLOW_UP, {"goal": goal, "merge_base": True})
+
+
+def _findings(thread: Thread, request: Post) -> str | None:
+    """Write the goal of `fix it`: the open findings of the bot's reviews, if there are any."""
+    if not (findings := read_earlier(thread).standing.findings):
+        return None
+    goal = "Fix these findings of the review. Check each first, and skip one that is wrong."
+    if ">" in request.body:
+        asked = visible(request.body).strip()[: LONGEST_GOAL // 2]
+        goal += f" If the request quotes only some, fix only those. It is:\n{asked}"
+    for described in map(_described, findings):
+        goal += f"\n\n{described}" if len(goal) + len(described) < LONGEST_GOAL else ""
+    return goal
+
+
+def _described(finding: Finding) -> str:
+    parts = [
+        f"On {finding.place}:\n{finding.body}",
+        finding.suggestion and f"The suggested line:\n{fenced(finding.suggestion)}",
+        finding.proof and f"This command fails, and must pass:\n{fenced(finding.proof)}",
+    ]
+    return "\n".join(filter(None, parts))
+
+
+def _conversation_until(thread: Thread, reply: LineComment) -> list[LineComment]:
+    """List the comments up to a reply. They become a goal, so a visitor's are left out."""
+    conversations = (each for review in thread.reviews for each in review.conversations)
+    above = next(each[: each.index(reply)] for each in conversations if reply in each)
+    return [*(each for each in above if thread.may_ask(each.author)), reply]
+
+
+def _listed(comments: Iterable[LineComment]) -> str:
+    return "\n\n".join(f"On {comment.place}:\n{visible(comment.body)}" for comment in comments)
+
+
+def _goal(text: str) -> str:
+    text = visible(text).strip()
+    return text if len(text) <= LONGEST_GOAL else f"{text[:LONGEST_GOAL]}\n[The rest is cut.]"

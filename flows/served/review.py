@@ -7,7 +7,7 @@ from prefect_gitea.result import Result
 from prefect_gitea.tasks.lease import take_turn
 from prefect_gitea.tasks.served import open_served
 from prefect_gitea.tasks.states import agent_flow
-from prefect_gitea.triggers.reviews import review_request
+from prefect_gitea.triggers.table import review_request
 
 
 @agent_flow("review")

@@ -6,7 +6,7 @@ from uuid import uuid4
 from prefect_gitea.gitea.status import Status, StatusComment
 from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.settings import Settings
-from prefect_gitea.triggers.table import pending
+from prefect_gitea.triggers.rules import pending
 
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 

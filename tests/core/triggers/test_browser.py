@@ -11,7 +11,7 @@ from prefect_gitea.reviews.pull import read_pull
 from prefect_gitea.runs.thread.posts import posts
 from prefect_gitea.settings import Settings
 from prefect_gitea.triggers.effects import ControlRun, StartRun, WakeRun
-from prefect_gitea.triggers.finders import FOLLOW_UP
+from prefect_gitea.triggers.table import FOLLOW_UP
 from tests.support.browser import Browser, next_second
 from tests.support.forge import Talk, commit, open_pull
 from tests.support.triggers import answer, asked

@@ -8,8 +8,8 @@ from prefect_gitea.reviews.earlier import Review, Standing, post_once
 from prefect_gitea.reviews.findings import Finding
 from prefect_gitea.reviews.pull import read_pull
 from prefect_gitea.settings import Settings
-from prefect_gitea.triggers import table
-from prefect_gitea.triggers.reviews import review_request
+from prefect_gitea.triggers import rules
+from prefect_gitea.triggers.table import review_request
 from tests.support.forge import Talk, commit, eventually, open_pull
 from tests.support.gitea import unique
 from tests.support.triggers import LONG_AGO
@@ -26,7 +26,7 @@ def thread(bot, name, **options):
 
 
 def pending(thread):
-    return table.pending(thread, LONG_AGO)
+    return rules.pending(thread, LONG_AGO)
 
 
 def push(bot, name, repo, files):

@@ -9,9 +9,8 @@ from prefect_gitea.gitea.commands import intent_marker
 from prefect_gitea.gitea.issues import comment_once
 from prefect_gitea.triggers.build import describe_failure, failed_checks
 from prefect_gitea.triggers.effects import Acknowledge, ControlRun, StartRun, WakeRun
-from prefect_gitea.triggers.finders import FIX_BUILD
 from prefect_gitea.triggers.install import Place, access_warning, install_label, install_webhook
-from prefect_gitea.triggers.table import WEBHOOK_EVENTS
+from prefect_gitea.triggers.table import FIX_BUILD, webhook_events
 from tests.support.forge import WORKFLOW, Talk, commit, eventually, fail_job, open_issue, open_pull
 from tests.support.gitea import unique
 from tests.support.triggers import answer, asked
@@ -23,7 +22,7 @@ def test_gitea_knows_every_event_that_a_trigger_subscribes_to(gitea, name):
     """Gitea drops an unknown name silently, and lists the two `_only` ones without that ending."""
     install_webhook(gitea, Place(name), "http://127.0.0.1:9/webhook", "secret")
     (hook,) = gitea.repo(name).call("repo_list_hooks")
-    for event in WEBHOOK_EVENTS:
+    for event in webhook_events():
         assert any(kept.startswith(event.removesuffix("_only")) for kept in hook["events"]), event
 
 
