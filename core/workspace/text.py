@@ -1,10 +1,10 @@
 """Reading and writing a text file so that only the changed lines differ."""
 
-import codecs
 import io
-import re
 from collections import Counter
 from pathlib import Path
+
+import webencodings
 
 from prefect_gitea.errors import EditError
 
@@ -29,6 +29,12 @@ def write_text(path: Path, text: str) -> None:
         raise EditError(f"Cannot write {path.name}: {error}") from None
 
 
+def decode(data: bytes) -> str:
+    """Decode text for reading only: as UTF-8, unless a BOM says UTF-16, as PowerShell's does."""
+    text, _ = webencodings.decode(data, "utf-8", errors="replace")
+    return text
+
+
 def lines_of(text: str) -> list[str]:
     """Lines with their ends. Unlike `splitlines`, a form feed or U+2028 ends none."""
     return io.StringIO(text, newline="\n").readlines()
@@ -42,25 +48,13 @@ def _read(path: Path) -> str:
     try:
         return path.read_bytes().decode()
     except UnicodeDecodeError as error:
-        told = f"{path.name} is not UTF-8 text but {_encoding(error)}"
-        raise EditError(f"{told}. Only a command can change or convert it.") from None
+        byte, line = error.object[error.start], error.object.count(b"\n", 0, error.start) + 1
+        raise EditError(
+            f"{path.name} is not UTF-8 text (byte 0x{byte:02X} in line {line}). "
+            "Only a command can change or convert it."
+        ) from None
     except OSError as error:
         raise EditError(f"Cannot read {path.name}: {error.strerror}.") from None
-
-
-def _encoding(error: UnicodeDecodeError) -> str:
-    """The encoding that the file declares, or else what can be told from its bytes."""
-    data = error.object
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "UTF-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "UTF-16"
-    if b"\0" in data:
-        return "binary"
-    declared = re.search(rb"""(?:coding|charset) ?[:=] ?["']?(?!(?i:utf))([\w-]+)""", data[:300])
-    name = declared[1].decode() if declared else "Latin-1, Windows-1252 or another legacy encoding"
-    line = data.count(b"\n", 0, error.start) + 1
-    return f"{name} (byte 0x{data[error.start]:02X} in line {line})"
 
 
 def _in_style_of(old: str, new: str) -> str:

@@ -1,7 +1,6 @@
 """What a person would open beside a thread: its files, its diffs and the issues that it names."""
 
 import base64
-import codecs
 import re
 from collections.abc import Callable, Iterator, Sequence
 
@@ -14,6 +13,7 @@ from prefect_gitea.llm.messages import Image, Message, estimate_tokens
 from prefect_gitea.runs.thread.posts import posts, related, tagged
 from prefect_gitea.safety.hidden import visible, without_invisible
 from prefect_gitea.workspace.codemap.failure import summarize_failure
+from prefect_gitea.workspace.text import decode
 
 MOST_FILES = 10
 MOST_IMAGES = 4
@@ -82,10 +82,7 @@ def _read(thread: Thread, file: Attachment) -> str | Image | GiteaError:
     for media_type, start in _IMAGES.items():
         if re.match(start, data):
             return Image(media_type=media_type, data=base64.b64encode(data).decode())
-    wide = data.startswith(
-        (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    )  # PowerShell's `>` writes it.
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = decode(data)
     if "\0" in text or text.startswith("%PDF") or text.count("\ufffd") > len(text) / 10:
         return GiteaError("It is neither text nor an image.")
     return text.replace("\r\n", "\n")

@@ -1,6 +1,5 @@
 """What a repository tells an agent: its AGENTS.md files and its skills."""
 
-import codecs
 import posixpath
 import re
 from collections.abc import Callable, Iterable
@@ -15,6 +14,7 @@ from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.llm.messages import estimate_tokens
 from prefect_gitea.llm.prompts import render
 from prefect_gitea.workspace.paths import resolve
+from prefect_gitea.workspace.text import decode
 
 SKILL_FOLDERS = (".agents/skills", ".claude/skills", ".gitea/skills", ".github/skills")
 MOST_SKILLS = 50
@@ -133,7 +133,5 @@ def _text(root: Path, path: str) -> str:
         if (file := resolve(root, path)).is_file():
             with file.open("rb") as opened:
                 data = opened.read(_READ_BYTES)
-            wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-            return re.sub(r"\r\n?", "\n", text).strip()
+            return re.sub(r"\r\n?", "\n", decode(data)).strip()
     return ""

@@ -12,17 +12,17 @@ TWO = "def f():\n    return 1\n\n\ndef g():\n    return 2\n"
 
 @pytest.mark.parametrize("scope", [["a.txt"], None])
 @pytest.mark.parametrize(
-    ("data", "encoding"),
+    ("data", "where"),
     [
-        ("é\n".encode("utf-16"), "UTF-16"),
-        ("é\n".encode("utf-32"), "UTF-32"),
-        ("a\né\n".encode("latin-1"), "Latin-1.*0xE9 in line 2"),
-        ("# coding: shift_jis\n日本\n".encode("shift_jis"), "shift_jis"),
-        (b"\x89PNG\0", "binary"),
+        ("é\n".encode("utf-16"), "0xFF in line 1"),
+        ("é\n".encode("utf-32"), "0xFF in line 1"),
+        ("a\né\n".encode("latin-1"), "0xE9 in line 2"),
+        ("# coding: shift_jis\n日本\n".encode("shift_jis"), "0x93 in line 2"),
+        (b"\x89PNG\0", "0x89 in line 1"),
     ],
 )
-def test_a_target_that_is_not_utf_8_fails_for_good_before_a_prompt(tmp_path, data, encoding, scope):
-    with pytest.raises(AgentError, match=f"a.txt is not UTF-8 text but {encoding}") as raised:
+def test_a_target_that_is_not_utf_8_fails_for_good_before_a_prompt(tmp_path, data, where, scope):
+    with pytest.raises(AgentError, match=f"a.txt is not UTF-8 text .byte {where}") as raised:
         Editing(tmp_path, {"a.txt": data}, "Mend a.txt", scope=scope).prompt()
     assert not isinstance(raised.value, EditError)
 
