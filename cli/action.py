@@ -55,7 +55,7 @@ def client_for(settings: Settings) -> Gitea:
 
 
 def catalogue_for(settings: Settings) -> Catalogue:
-    """The actions of the server that flags, the environment or the config file name, if any."""
+    """Return the actions of the server that the settings name, if they name one."""
     if not (settings.gitea_url and settings.gitea_access_token):
         return catalogue()
     try:

@@ -147,7 +147,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(argv: Sequence[str]) -> tuple[str, argparse.Namespace, dict[str, Any]]:
-    """The command's name, its own arguments, and the options given as flags."""
+    """Return the command's name, its own arguments, and the options given as flags."""
     shared = _Parser("gitea-agent", add_help=False, allow_abbrev=False)
     _add_options(shared, DECLARED)
     flags, rest = shared.parse_known_args(argv)
@@ -230,7 +230,7 @@ def _add_options(
 
 
 def shown_default(option: FieldInfo) -> str:
-    """The default, if it is a plain value that tells the reader something."""
+    """Return the default, if it is a plain value that tells the reader something."""
     is_plain = option.default is True or type(option.default) in (int, float, str)
     return str(option.default) if is_plain else ""
 

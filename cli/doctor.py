@@ -48,7 +48,7 @@ CLOCK = {
 
 
 def try_repository(settings: Settings) -> str:
-    """What worked, with the text of an `agent.toml`. Raises an `AgentError` for what did not."""
+    """Return what worked, with the text of an `agent.toml`, or raise an `AgentError`."""
     # Nothing comes from the cache, since the question is whether the commands work now.
     settings = settings.model_copy(update={"network": bool(settings.network), "fresh": True})
     assert settings.repo
@@ -154,7 +154,7 @@ def _gitea(settings: Settings) -> Diagnosis:
 
 
 def gitea_warning(version: str) -> str | None:
-    """Why a Gitea of this version should be upgraded, if it should."""
+    """Say why a Gitea of this version should be upgraded, if it should."""
     numbers = re.match(r"v?(\d+)\.(\d+)\.(\d+)", version)
     if not numbers or tuple(map(int, numbers.groups())) >= OLDEST_SAFE_GITEA:
         return None

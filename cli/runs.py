@@ -42,7 +42,7 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
 
 
 def moment(since: str) -> datetime:
-    """The time that a span such as `7d` reaches back to, or that a date names."""
+    """Return the time that a span such as `7d` reaches back to, or that a date names."""
     try:
         if span := re.fullmatch(r"(\d+) ?([mhdw])", since.strip().lower()):
             return datetime.now(UTC) - timedelta(**{UNITS[span[2]]: int(span[1])})
@@ -54,7 +54,10 @@ def moment(since: str) -> datetime:
 
 
 def totals(rows: Sequence[Listed], merged: Mapping[str, bool]) -> list[str]:
-    """A table with a line for each repository. A resumed run counts once, as its last flow run."""
+    """Return a table with a line for each repository.
+
+    A resumed run counts once, as its last flow run.
+    """
     runs = {row.run: row for row in sorted(rows, key=lambda row: (row.tokens, row.time))}
     groups: dict[str, list[Listed]] = defaultdict(list)
     for row in sorted(runs.values(), key=lambda row: (row.repo or "").lower()):
@@ -116,7 +119,7 @@ def _story(client: SyncPrefectClient, id: UUID, prompts: bool, as_json: bool) ->
 
 
 def _flow_run(given: str) -> UUID:
-    """A flow run's id, alone or in the address of its page."""
+    """Return a flow run's id, alone or in the address of its page."""
     if not (found := re.search(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", given.lower())):
         raise UsageError(f"{line(given)} is no flow run's id. `gitea-agent runs` lists them.")
     return UUID(found[0])
@@ -139,12 +142,12 @@ def _dollars(cost: float) -> str:
 
 
 def _own_pulls(rows: Sequence[Listed]) -> set[str]:
-    """The pull requests that were made for a goal. Other flows also work on people's."""
+    """Return the pull requests that were made for a goal. Other flows also work on people's."""
     return {row.pull_request_url for row in rows if row.pull_request_url and row.flow == "solve"}
 
 
 def _merged(urls: set[str], settings: Settings) -> dict[str, bool]:
-    """Whether each pull request is merged, for those that our Gitea shows."""
+    """Tell whether each pull request is merged, for those that our Gitea shows."""
     if not urls:
         return {}
     try:

@@ -19,7 +19,7 @@ OVER_MCP = ("solve", "review", "read_action", "call_action")
 
 
 def require_known(settings: Settings) -> None:
-    """An MCP server's tools are checked once it has started."""
+    """Refuse an unknown name. An MCP server's tools are checked once it has started."""
     own = (tool.name for tool in Toolbox("", *Extensions.current().tools))
     known = [*BUILT_IN, *OVER_MCP, *own, *catalogue()]
     prefixes = tuple(server.prefix for server in settings.mcp_server)

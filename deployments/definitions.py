@@ -40,7 +40,7 @@ OWN_POOL = "gitea-agent"
 
 
 def configured_schedules(jobs: Sequence[Recurring]) -> dict[str, list[DeploymentScheduleCreate]]:
-    """The config file's schedules in Prefect's form, by the names of their flows."""
+    """Return the config file's schedules in Prefect's form, by the names of their flows."""
     if len({job.name for job in jobs}) < len(jobs):
         raise UsageError("Two schedules have the same name.")
     schedules: dict[str, list[DeploymentScheduleCreate]] = {"solve": [], "campaign": []}

@@ -88,7 +88,7 @@ class Dispatcher:
         return self.ui_url and f"{self.ui_url.rstrip('/')}/runs/flow-run/{run}"
 
     def _deleted(self, thread: Thread) -> list[StatusComment]:
-        """The open status comments whose flow run is gone.
+        """Return the open status comments whose flow run is gone.
 
         For this look at the thread each ended with its last edit, so a label set since counts.
         """
@@ -120,7 +120,7 @@ class Dispatcher:
                     comment_once(thread.repo, thread.number, effect.text, effect.name)
 
     def _leaves(self, thread: Thread, comment: int) -> bool:
-        """Whether to leave a comment to another run. Its end brings the thread here again."""
+        """Tell whether to leave a comment to another run, whose end revisits the thread."""
         runs = (self._run(status) for status in thread.anew().open_statuses)
         listening = any(
             run and run.deployment_id != self.deployments[REVIEW.name] and _listens(run)
@@ -130,7 +130,7 @@ class Dispatcher:
         return listening or "+1" in thread.reactions(comment)
 
     def _has_stopped(self, thread: Thread) -> bool:
-        """Whether the thread's last run failed or was stopped."""
+        """Tell whether the thread's last run failed or was stopped."""
         runs = (self._run(status) for status in thread.anew().statuses[-1:] if status.ended)
         return any(run and run.deployment_id and _is_retryable(run) for run in runs)
 
@@ -243,7 +243,7 @@ class Dispatcher:
 
 
 def queued_name(parameters: Mapping[str, Any], title: str) -> str:
-    """The name of a flow run that has yet to start, in the form that it gives itself."""
+    """Return the name of a flow run that has yet to start, in the form that it gives itself."""
     number = parameters.get("issue") or parameters.get("pr")
     where = f"{str(parameters['repo']).strip()}{f'#{number}' if number else ''}"
     return f"{where}: {line(title.strip().partition(chr(10))[0], 60)}"
@@ -256,7 +256,7 @@ def _title(thread: Thread, start: StartRun) -> str:
 
 
 def _listens(run: FlowRun) -> bool:
-    """Whether it will read the thread again. One that a person has paused may never."""
+    """Tell whether it will read the thread again. One that a person has paused may never."""
     if not (state := run.state) or state.is_cancelling():
         return False
     if state.is_paused():

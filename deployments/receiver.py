@@ -38,7 +38,7 @@ FULL = 4500
 
 
 def receiver(secret: str | None, accept: Accept, problems: Callable[[], list[str]]) -> FastAPI:
-    """The web application that takes deliveries. Without a secret, it accepts none."""
+    """Build the web application that takes deliveries. Without a secret, it accepts none."""
     app = FastAPI(openapi_url=None)
     deliveries = 0
 

@@ -27,7 +27,7 @@ DELIVERY_SECONDS = 6
 
 
 def webhook_secret(settings: Settings) -> str | None:
-    """The webhook's secret: the given one, or else the one that `setup` saved."""
+    """Return the webhook's secret: the given one, or else the one that `setup` saved."""
     if settings.webhook_secret:
         return settings.webhook_secret.get_secret_value()
     try:
@@ -60,7 +60,7 @@ def checked_url(url: str) -> str:
 
 
 def is_delivered(gitea: Gitea, place: Place, url: str, secret: str) -> bool | None:
-    """Whether a test delivery arrives, or None if there is no way to tell.
+    """Tell whether a test delivery arrives, or None if there is no way to tell.
 
     Gitea's API does not say how a delivery ended. It sends a test only as a push event, and only
     for a repository's hook, so the test has a hook of its own.

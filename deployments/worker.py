@@ -71,7 +71,7 @@ class Worker:
         )
 
     def _keep_fork_server(self) -> None:
-        """Only on Linux: elsewhere, system libraries do not survive a fork."""
+        """Start the fork server, on Linux only: elsewhere, libraries do not survive a fork."""
         if sys.platform != "linux" or (self._fork_server and self._fork_server.poll() is None):
             return
         self._log.parent.mkdir(parents=True, exist_ok=True)
@@ -87,7 +87,7 @@ class Worker:
 
 
 def _handed(settings: Settings) -> str:
-    """The settings for the worker's environment, and nowhere else: they hold the credentials."""
+    """Serialise the settings for the worker's environment only: they hold the credentials."""
 
     def plain(value: SecretStr | Path) -> str:
         if isinstance(value, SecretStr):

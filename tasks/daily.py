@@ -63,7 +63,7 @@ class DailyBudget:
                 emit_here(self._services, "budget.reached", str(wait), once=str(wait))
 
     def _budgets(self, day: date) -> dict[str, tuple[int, str]]:
-        """For each counter that applies, its limit and whose it is."""
+        """List each counter that applies, with its limit and whose it is."""
         settings, repo = self._services.settings, self._services.repo
         budgets = {}
         if settings.daily_tokens:
@@ -97,7 +97,10 @@ def _today() -> date:
 
 
 def _count(client: SyncPrefectClient, name: str) -> int:
-    """A counter's tokens. The day's first call makes it, and removes those of earlier days."""
+    """Return a counter's tokens.
+
+    The day's first call makes it, and removes those of earlier days.
+    """
     with suppress(ObjectNotFound):
         return client.read_global_concurrency_limit_by_name(name).active_slots
     with suppress(ObjectAlreadyExists):

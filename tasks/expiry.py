@@ -24,7 +24,7 @@ PAGE = 200
 
 
 def expire(services: Services) -> None:
-    """What each flow does first, so that nothing needs to be scheduled. A failure stops no run."""
+    """Remove old runs, at the start of each flow. A failure stops no run."""
     expire_files(services.settings)
     LockFiles(services.settings.home).prune()
     if days := services.settings.keep_days:

@@ -69,7 +69,7 @@ class Line:
 
 
 def listed(client: SyncPrefectClient, since: datetime | None = None) -> Iterator[Listed]:
-    """Our flow runs, the latest first. A schedule's ticks that are not due are left out."""
+    """Yield our flow runs, the latest first. A schedule's ticks that are not due are left out."""
     wanted: dict[str, Any] = {"tags": {"all_": [TAG]}, "expected_start_time": {"after_": since}}
     flows, seen = dict[UUID, str](), set[UUID]()
     for offset in count(step=PAGE):
@@ -92,7 +92,7 @@ def listed(client: SyncPrefectClient, since: datetime | None = None) -> Iterator
 
 
 def read_story(client: SyncPrefectClient, run: UUID, prompts: bool = False) -> list[Line]:
-    """The flow run's log in order, and with `prompts` all that its models were sent."""
+    """Return the flow run's log in order, and with `prompts` all that its models were sent."""
     own, lines = LogFilter.model_validate({"flow_run_id": {"any_": [run]}}), list[Line]()
     only, tasks = FlowRunFilter.model_validate({"id": {"any_": [run]}}), dict[UUID | None, str]()
     while found := client.read_task_runs(flow_run_filter=only, offset=len(tasks), limit=PAGE):

@@ -33,7 +33,7 @@ TAG = "gitea-agent"
 
 @contextmanager
 def own_journal(services: Services, identity: str) -> Iterator[Journal]:
-    """The journal of the run that has this identity. Nobody else writes it meanwhile."""
+    """Open the journal of the run that has this identity, as its only writer."""
     name, lease = f"{TAG}-{identity}", Lease.current()
     with get_client(sync_client=True) as client:
         own = RunStorage(client, UUID(services.flow_run_id))
@@ -66,7 +66,7 @@ def name_flow_run(services: Services, job: Job, opened: RunOpened) -> None:
 
 
 def register(own: RunStorage, name: str) -> UUID:
-    """The flow run that keeps the unfinished journal of this name: an earlier one, or this one."""
+    """Return the flow run that keeps this name's unfinished journal, which may be this one."""
     client, variable = own.client, VariableCreate(name=name, value=str(own.flow_run_id), tags=[TAG])
     while not (keeper := _registered(client, name)):
         try:
@@ -111,7 +111,7 @@ def _load(storage: RunStorage, services: Services) -> Journal:
 
 
 def read_journal(storage: RunStorage) -> Journal:
-    """The journal, for a reader that holds no lease."""
+    """Return the journal, for a reader that holds no lease."""
 
     def refuse(number: int, entry: str) -> None:
         raise AgentError("This journal was opened for reading.")
@@ -120,7 +120,7 @@ def read_journal(storage: RunStorage) -> Journal:
 
 
 def _entries(storage: RunStorage) -> Iterator[str]:
-    """The stored entries, ten at a time, since each may be a megabyte of a file."""
+    """Yield the stored entries, ten at a time, since each may be a megabyte of a file."""
     for ten in count():
         yield from (found := storage.starting(f"entry-{ten:06}")).values()
         if len(found) < 10:

@@ -88,12 +88,12 @@ def retry_prefect(request: Callable[[], T], policy: RetryPolicy | None = None) -
 
 
 def is_deleted(error: ObjectNotFound) -> bool:
-    """Whether it was Prefect that found nothing, and not a proxy in its place."""
+    """Tell whether it was Prefect that found nothing, and not a proxy in its place."""
     return not _away(error.http_exc)
 
 
 def explained(error: Exception) -> AgentError:
-    """Any error as one of ours."""
+    """Convert any error to an `AgentError`."""
     if isinstance(error, AgentError):
         return error
     api = get_settings_context().settings.api.url or ""

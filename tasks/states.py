@@ -35,7 +35,7 @@ class _AgentFlow(Flow[..., Any]):
 
 
 def agent_flow(name: str) -> Callable[[Callable[P, Result]], Flow[P, Result]]:
-    """As `prefect.flow`. The caller still gets the result, or the `RunError`."""
+    """Declare a flow, as `prefect.flow` does. The caller gets the result or the `RunError`."""
 
     def decorate(body: Callable[P, Result]) -> Flow[P, Result]:
         @wraps(body)
@@ -63,6 +63,6 @@ def _has_ended() -> bool:
 
 
 def reason(result: Result) -> str:
-    """Why a run failed, on one line and without the output of commands."""
+    """Say why a run failed, on one line and without the output of commands."""
     firsts = (error.strip().partition("\n")[0].removesuffix(":") for error in result.errors)
     return line("; ".join(firsts), MESSAGE_CHARACTERS)

@@ -47,14 +47,14 @@ def await_approval(run: Run) -> None:
 
 
 def is_reading(client: SyncPrefectClient, run: FlowRun) -> bool:
-    """Whether the run has left its wait only to read a comment, and so may come back to it."""
+    """Tell whether the run has left its wait only to read a comment, and so may come back to it."""
     states = sorted(client.read_flow_run_states(run.id), key=lambda state: state.timestamp)
     woken = [then.name for paused, then in pairwise(states) if paused.is_paused()]
     return woken[-1:] == [READING] and not (states[-1].is_paused() or states[-1].is_final())
 
 
 def plan_precedes(client: SyncPrefectClient, run: FlowRun, comment: int) -> bool:
-    """Whether the plan that waits was made before this comment, which only then can approve it."""
+    """Tell whether the waiting plan is older than this comment, and so can be approved by it."""
     now = run.state and re.match(r"plan-\w+-", run.state.state_details.pause_key or "")
     if not now:
         return True
@@ -64,7 +64,10 @@ def plan_precedes(client: SyncPrefectClient, run: FlowRun, comment: int) -> bool
 
 
 def _is_approved(run: FlowRun, plan: Plan) -> bool:
-    """Whether a pause for this very plan was resumed. One that was cancelled and retried is not."""
+    """Tell whether a pause for this very plan was resumed.
+
+    One that was cancelled and retried is not.
+    """
     with get_client(sync_client=True) as client:
         states = sorted(client.read_flow_run_states(run.id), key=lambda state: state.timestamp)
     return any(
@@ -96,7 +99,7 @@ def await_answer(run: Run, question: Question, posted: bool) -> None:
 
 
 def read_until(run: FlowRun) -> int | None:
-    """If the run is suspended for an answer or for approval, the id of the last event it read."""
+    """Return the id of the last event read, if the run waits for an answer or approval."""
     details = run.state and run.state.is_paused() and run.state.state_details
     key = details and details.pause_reschedule and details.pause_key
     found = re.fullmatch(r"(?:question|plan-\w+)-(?:(\d+)-)?\w+", key or "")

@@ -20,7 +20,7 @@ MAX_BYTES = 400_000
 
 
 def read_patterns(given: str | Sequence[str]) -> tuple[str, ...]:
-    """The patterns in lower case, split at commas and with `{a,b}` spelled out."""
+    """Return the patterns in lower case, split at commas and with `{a,b}` spelled out."""
     try:
         patterns = read_globs(given if isinstance(given, str) else list(given))
     except ValueError as error:
@@ -34,14 +34,17 @@ def read_patterns(given: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
-    """Whether a pattern takes the name in and none leaves it out. Only `!` takes all others."""
+    """Tell whether a pattern takes the name in and none leaves it out.
+
+    Only `!` takes all others.
+    """
     wanted = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"]
     unwanted = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
     return _any(name, wanted) and not _any(name, unwanted)
 
 
 def owners(patterns: Sequence[str]) -> set[str] | None:
-    """The only owners that can match. None if any can."""
+    """Return the only owners that can match. None if any can."""
     named = {pattern.partition("/")[0] for pattern in patterns if not pattern.startswith("!")}
     return named if named and not re.search(r"[*?\[]", "".join(named)) else None
 
@@ -105,6 +108,6 @@ class Campaign:
         return digest("campaign", work, self.base)
 
     def branch(self, round: int = 1) -> str:
-        """The branch in each repository, by which its pull request is found again."""
+        """Return the branch in each repository, by which its pull request is found again."""
         stem = f"agent/{branch_name(self.name or self.title)}-{self.key[:6]}"
         return stem if round == 1 else f"{stem}-{round}"

@@ -23,7 +23,7 @@ def split_repository(full_name: str) -> tuple[str, str]:
 
 
 def fillable(action: Action, active: Mapping[str, Any]) -> Arguments:
-    """What the active repository and issue supply to this action."""
+    """Return what the active repository and issue supply to this action."""
     if "{owner}/{repo}" not in action.path:
         return {}
     return {name: value for name, value in active.items() if f"{{{name}}}" in action.path}
@@ -35,7 +35,7 @@ def checked(
     active: Mapping[str, Any],
     unresolved: Collection[str] = (),
 ) -> Arguments:
-    """The complete arguments under Gitea's names. Those in `unresolved` count as given."""
+    """Return the complete arguments under Gitea's names. Those in `unresolved` count as given."""
     properties = action.parameters["properties"]
     names = _spellings(action, [*given, *unresolved])
     arguments = {
@@ -87,7 +87,10 @@ def _spellings(action: Action, keys: list[str]) -> dict[str, str]:
 
 
 def _coerced(value: Any, kind: Arguments) -> Any:
-    """The value in the wanted type. Models quote numbers, and Python has dates and tuples."""
+    """Return the value in the wanted type.
+
+    Models quote numbers, and Python has dates and tuples.
+    """
     match kind.get("type"), value:
         case "integer", str() if re.fullmatch(r"[0-9]{1,18}", value):
             return int(value)
@@ -113,7 +116,7 @@ def _binary(error: ValidationError) -> bool:
 
 
 def _fault(error: ValidationError) -> str:
-    """A schema violation in words. It never repeats a value, which may be a secret."""
+    """Return a schema violation in words. It never repeats a value, which may be a secret."""
     field = error.json_path.removeprefix("$.")
     assert isinstance(error.schema, dict)
     if error.validator in ("required", "additionalProperties"):

@@ -71,7 +71,10 @@ class Catalogue(Mapping[str, Action]):
         return len(self._actions)
 
     def find(self, name: str) -> Action:
-        """The action of this name or operation id. A shipped one that is lacking is a 404."""
+        """Return the action of this name or operation id.
+
+        A shipped one that is lacking is a 404.
+        """
         if found := self._named(name):
             return found
         if lacking := catalogue()._named(name):
@@ -81,7 +84,7 @@ class Catalogue(Mapping[str, Action]):
         raise ArgumentError(f"There is no Gitea action {name[:100]!r}. {hint}")
 
     def in_group(self, group: str) -> tuple[Action, ...]:
-        """The actions of a group and of the groups below it. Every action is below ""."""
+        """Return the actions of a group and of the groups below it. Every action is below ""."""
         return _in_group(self, group)
 
     def _named(self, name: str) -> Action | None:
@@ -96,7 +99,7 @@ def _shipped() -> dict[str, Any]:
 
 @cache
 def catalogue() -> Catalogue:
-    """The shipped catalogue."""
+    """Return the shipped catalogue."""
     entries = _shipped()["actions"]
     return Catalogue(Action(**entry | {"tier": Tier(entry["tier"])}) for entry in entries)
 

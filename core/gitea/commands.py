@@ -33,12 +33,12 @@ _INTENT = re.compile(rf"^<!-- {MARK}:intent:1 (stop|review|merge_base) (\S+) -->
 
 
 def mentions(text: str, bot: str) -> bool:
-    """Whether the text speaks to the bot. A mention in code or a quotation does not."""
+    """Tell whether the text speaks to the bot. A mention in code or a quotation does not."""
     return bool(_mention(bot).search(_spoken(text)))
 
 
 def command(text: str, bot: str, base: str | None = None) -> Command | None:
-    """The command that is the whole text, apart from the mention, "please" and punctuation.
+    """Return the command that is the whole text, apart from the mention, "please" and punctuation.
 
     `base` is a pull request's base branch. An issue has none, and so has fewer commands.
     """

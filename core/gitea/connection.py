@@ -30,7 +30,7 @@ class ApiResponse:
     """It is the last of several tries."""
 
     def marked(self, error: GiteaError) -> GiteaError:
-        """The error for this response, marked as passing if it is."""
+        """Return the error for this response, marked as passing if it is."""
         asked = self.headers.get("Retry-After", "")
         error.waited = self.waited
         return error.as_passing(self.status in AWAY, float(asked) if asked.isdecimal() else None)
@@ -45,7 +45,7 @@ class _StatusError(GiteaError):
 
 
 def base_url(given: str) -> str:
-    """Gitea's address in one spelling, so that two can be compared."""
+    """Normalise Gitea's address, so that two can be compared."""
     try:
         url = httpx.URL(given.strip())
     except httpx.InvalidURL:
@@ -127,7 +127,7 @@ class Connection:
         raise GiteaError(f"{self.url} redirects without end.", response.status)
 
     def download(self, path: str, limit: int) -> bytes:
-        """A file outside the API. Gitea may redirect to its object storage, which gets no token."""
+        """Download a file outside the API. Object storage, if Gitea redirects, gets no token."""
         try:
             with self._http.stream("GET", f"{self.url}/{path}") as stream:
                 target = stream.next_request and stream.next_request.url
@@ -211,7 +211,7 @@ def _body(stream: httpx.Response, limit: int) -> bytes:
 
 
 def _certificates(file: Path) -> str:
-    """A PEM bundle as ASCII, which alone `ssl` takes. Its comments may hold any text."""
+    """Return a PEM bundle as ASCII, which alone `ssl` takes. Its comments may hold any text."""
     if text := file.read_bytes().decode("ascii", "ignore").strip():
         return text
     raise ValueError("empty")

@@ -37,7 +37,10 @@ class Discovery:
         return self._asked is None or time.monotonic() - self._asked > FRESH_SECONDS
 
     def learn(self) -> Catalogue:
-        """The server's catalogue. Raises only if the server is away, as any call then would."""
+        """Return the server's catalogue.
+
+        Raises only if the server is away, as any call then would.
+        """
         if self.due:
             version = self._ask_version()
             if version == shipped_version():
@@ -61,7 +64,7 @@ class Discovery:
         return None
 
     def _read(self, version: str) -> Catalogue | None:
-        """The catalogue of the description that is kept for this version, or else is fetched."""
+        """Load the catalogue from this version's cached description, or else fetch that."""
         url = self._connection.url
         kept = Settings.current().home / "descriptions" / f"{digest(url, version)}.json"
         server = f"The server at {url}, of version {version},"

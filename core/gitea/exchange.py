@@ -45,7 +45,7 @@ class Confinement:
     repo: str
 
     def objection(self, action: Action) -> str | None:
-        """Why no arguments could make the action acceptable."""
+        """Say why no arguments could make the action acceptable, if none could."""
         if not action.path.startswith(REPOSITORY):
             return "reaches outside it"
         if action.new and not action.reads:
@@ -97,7 +97,7 @@ class Confinement:
 
 
 def is_repeatable(action: Action, arguments: Arguments) -> bool:
-    """Whether sending a call twice has the effect of sending it once."""
+    """Tell whether sending a call twice has the effect of sending it once."""
     if action.reads or _REPEATABLE.fullmatch(action.name):
         return True
     return (

@@ -18,7 +18,7 @@ SETTLE_SECONDS = 30
 
 
 def open_thread(gitea: Gitea, repo: str, number: int, settings: Settings) -> Thread:
-    """The thread as the token's user sees it. Raises a `UsageError` if there is none."""
+    """Return the thread as the token's user sees it. Raises a `UsageError` if there is none."""
     bot = ""
     with suppress_status(403):  # The token may lack `read:user`.
         bot = gitea.call("user_get_current")["login"]
@@ -43,7 +43,10 @@ def comment_once(repo: Gitea, number: int, body: str, name: str) -> Any:
 
 
 def find_open(repo: Gitea, base: str, head: str, numbered: bool = False) -> Any:
-    """The open pull request from `head`, or None. With `numbered`, also from `head-2` and so on."""
+    """Return the open pull request from `head`, or None.
+
+    With `numbered`, also from `head-2` and so on.
+    """
     # The lookup by base and head may answer with a closed one, though an open one exists.
     listed = _open_from(repo, head, numbered, base_branch=base)
     # An older server ignores the filter.
@@ -51,7 +54,7 @@ def find_open(repo: Gitea, base: str, head: str, numbered: bool = False) -> Any:
 
 
 def find_retargeted(repo: Gitea, base: str, head: str) -> Any:
-    """The open pull request from `head` or `head-2` that was moved away from `base`, or None."""
+    """Find the open pull request from `head` or `head-2` that was moved away from `base`."""
     for pull in _open_from(repo, head, numbered=True):
         if pull["base"]["ref"] == base:
             return None

@@ -46,7 +46,7 @@ class WriteStatus:
 
 
 def marked(action: str, arguments: Mapping[str, Any], marker: str) -> Arguments:
-    """The arguments, with `marker` hidden in the text of what the action creates."""
+    """Return the arguments, with `marker` hidden in the text of what the action creates."""
     if not (
         entry := next(
             (e for n, e in _MARKED.items() if action in (n, catalogue()[n].operation_id)), None

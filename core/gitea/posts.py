@@ -27,7 +27,7 @@ class _FromGitea(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """Gitea writes `null` for an empty list, and for whatever was deleted."""
+        """Drop nulls, which Gitea writes for an empty list and for whatever was deleted."""
         return {name: value for name, value in given.items() if value is not None}
 
 

@@ -17,7 +17,7 @@ _WORST_FIRST = ("error", "failure", "warning", "pending", "success", "skipped")
 
 
 def prepared(exchange: Exchange, action: Action, arguments: Arguments) -> Arguments:
-    """The arguments that make Gitea do what was meant."""
+    """Return the arguments that make Gitea do what was meant."""
     repo: Arguments = {key: arguments[key] for key in ("owner", "repo") if key in arguments}
     match action.name, arguments:
         case "repo_delete_branch", {"branch": branch}:
@@ -79,7 +79,10 @@ def _require_filters(exchange: Exchange, repo: Arguments, arguments: Arguments) 
 
 
 def _label_ids(exchange: Exchange, repo: Arguments, wanted: Sequence[str | int]) -> list[int]:
-    """The labels' ids, which most endpoints need. An unknown label, which Gitea ignores, raises."""
+    """Return the labels' ids, which most endpoints need.
+
+    An unknown label, which Gitea ignores, raises.
+    """
     ids: dict[str | int, int] = {}
     for label in _labels(exchange, repo):
         ids.setdefault(label["name"], label["id"])
@@ -112,7 +115,7 @@ def _wiki_page(exchange: Exchange, repo: Arguments, name: str) -> Arguments:
 
 
 def _combined_status(exchange: Exchange, arguments: Arguments) -> Arguments:
-    """The state of all of a commit's statuses. Gitea's own covers one page of them."""
+    """Return the state of all of a commit's statuses. Gitea's own covers one page of them."""
     name = "repo_get_combined_status_by_ref"
     combined: Arguments = exchange.one(name, arguments)
     statuses = list(exchange.every(name, arguments))

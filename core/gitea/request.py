@@ -48,7 +48,10 @@ def build(action: Action, arguments: Arguments, among: Catalogue | None = None) 
 
 
 def path(action: Action, arguments: Arguments, among: Catalogue | None = None) -> str:
-    """The action's path, filled in. A placeholder whose argument is absent stays as it is."""
+    """Return the action's path, filled in.
+
+    A placeholder whose argument is absent stays as it is.
+    """
     built = PLACEHOLDER.sub(
         lambda found: _segment(action, found[1], arguments.get(found[1], found[0])), action.path
     )
@@ -77,7 +80,7 @@ def _segment(action: Action, name: str, value: Any) -> str:
 
 @lru_cache(maxsize=2048)
 def _rivals(name: str, among: Catalogue) -> list[tuple[str, re.Pattern[str]]]:
-    """Routes that Gitea tries first: /users/search comes before /users/{username}."""
+    """List the routes that Gitea tries first: /users/search precedes /users/{username}."""
 
     def fixedness(action: Action) -> list[int]:
         return [2 if "{" not in part else "}." in part for part in action.path.split("/")]

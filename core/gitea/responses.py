@@ -30,7 +30,7 @@ _VERBATIM = ("config", "content", "units_map")
 
 
 def result(action: Action, response: ApiResponse, url: str) -> Any:
-    """The response's value: parsed JSON, or else text, or bytes if it is not UTF-8."""
+    """Return the response's value: parsed JSON, or else text, or bytes if it is not UTF-8."""
     if action.reply == "text":
         return _text(response.content)
     try:
@@ -146,7 +146,7 @@ def _trimmed(value: Any, nested: bool, listed: bool) -> Any:
 
 
 def _name(record: dict[str, Any]) -> Any:
-    """The name that stands for a user, repository, label or milestone inside another record."""
+    """Shorten a user, repository, label or milestone inside another record to its name."""
     if "login" in record or "full_name" in record:
         return record.get("login") or record["full_name"]
     for mark, name in (("color", "name"), ("open_issues", "title")):

@@ -60,5 +60,5 @@ class StatusComment:
 
 
 def event_of(request: str | None) -> int | None:
-    """The id of the event or the comment that made a request, if one did."""
+    """Return the id of the event or the comment that made a request, if one did."""
     return int(found[1]) if (found := re.fullmatch(r"event-(\d+)", request or "")) else None

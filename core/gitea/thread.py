@@ -38,7 +38,7 @@ class Thread:
     settings: Settings = field(default_factory=Settings)
 
     def anew(self) -> Self:
-        """The same thread, to be read again."""
+        """Return the same thread, to be read again."""
         return replace(self)
 
     def beside(self, number: int) -> Self:
@@ -57,7 +57,7 @@ class Thread:
 
     @cached_property
     def timeline(self) -> list[Event]:
-        """It holds `null` where a comment that referred to this thread was deleted."""
+        """The timeline, less Gitea's `null` for each deleted comment that referred to it."""
         events = self.repo.each("issue_get_comments_and_timeline", index=self.number)
         return [Event.model_validate(event) for event in events if event and event["user"]]
 
@@ -66,13 +66,13 @@ class Thread:
 
     @cached_property
     def all_reviews(self) -> list[Review]:
-        """With the bot's drafts, and with the requests for a review."""
+        """Every review, with the bot's drafts and the requests for a review."""
         listed = [*filter(None, self.repo.each("repo_list_pull_reviews", index=self.number))]
         return [self._review(review, listed) for review in listed]
 
     @property
     def reviews(self) -> list[Review]:
-        """Those that are submitted."""
+        """The reviews that are submitted."""
         return [each for each in self.all_reviews if each.event] if self.events("review") else []
 
     @cached_property
@@ -89,17 +89,17 @@ class Thread:
 
     @property
     def last_id(self) -> int:
-        """Events and comments share one sequence of ids."""
+        """The latest id in the one sequence that events and comments share."""
         return max((each.id for each in (*self.timeline, *self.comments)), default=0)
 
     def find(self, key: str | None) -> Post | None:
-        """The description, event, comment or review that made the request with this key."""
+        """Return the description, event, comment or review that made the request with this key."""
         inline = (comment for review in self.reviews for comment in review.comments)
         posts = (self.issue, *self.timeline, *self.reviews, *inline)
         return next((post for post in posts if post.key == key), None)
 
     def attachments(self, post: Post) -> tuple[Attachment, ...]:
-        """A post's files. Gitea lists none for a review or its comments."""
+        """Return a post's files. Gitea lists none for a review or its comments."""
         return self._comment_assets.get(post.id, ()) if isinstance(post, Event) else post.assets
 
     # Who may ask
@@ -109,7 +109,7 @@ class Thread:
         return WriteAccess(self.repo)
 
     def may_ask(self, who: str) -> bool:
-        """Whether this person may start or steer a run here."""
+        """Tell whether this person may start or steer a run here."""
         allowed = (name.lower().removeprefix("@") for name in self.settings.allow_user)
         return who != GHOST and (
             who == self.bot
@@ -129,7 +129,7 @@ class Thread:
         return commands.mentions(post.body, self.bot)
 
     def command(self, post: Post) -> Command | None:
-        """The command that a post gives: a person's exact one, or the bot's for their sentence."""
+        """Read a post's command: a person's exact one, or the bot's for their sentence."""
         if post.author == self.bot and (intent := commands.marked_intent(post.body)):
             return intent[0]
         if post.is_from_agent or not self.mentions_bot(post):
@@ -137,12 +137,12 @@ class Thread:
         return commands.command(post.body, self.bot, self._base)
 
     def asked_by(self, post: Post) -> Post:
-        """The sentence for which the bot gave a command in this post, or else the post itself."""
+        """Return the sentence behind the bot's command in this post, or else the post."""
         intent = commands.marked_intent(post.body) if post.author == self.bot else None
         return (self.find(intent[1]) if intent else None) or post
 
     def as_comment(self, review: Review) -> Post | None:
-        """A review's one text, if it is no more than a comment, or a command that steers a run."""
+        """Return a review's one text, if it is only a comment or a command that steers a run."""
         texts = [each for each in (review.event, *review.own) if each and each.body.strip()]
         if len(texts) != 1 or review.author == self.bot or self.has_run(review.key):
             return None
@@ -151,25 +151,28 @@ class Thread:
         return texts[0] if is_comment else None
 
     def is_for_model(self, comment: Post) -> bool:
-        """Whether a run should read this comment, whoever wrote it. Commands are for the code."""
+        """Tell whether a run should read this comment, whoever wrote it.
+
+        Commands are for the code.
+        """
         if comment.is_from_agent or self.has_run(comment.key):
             return False
         thanks = commands.command(comment.body, self.bot) == "thanks"
         return not thanks and self.command(comment) in (None, "fix", "go_on")
 
     def stops(self, after: int) -> list[Post]:
-        """The commands to stop that came after the event `after`, from those who may ask."""
+        """Return the commands to stop that came after the event `after`, from those who may ask."""
         later = (comment for comment in self.comments if comment.id > after)
         return [c for c in later if self.command(c) == "stop" and self.may_ask(c.author)]
 
     def must_stop(self, after: int) -> bool:
-        """Whether there is a `stop` that the receiver has not yet carried out."""
+        """Tell whether there is a `stop` that the receiver has not yet carried out."""
         return any(not self.reactions(stop.id) for stop in self.stops(after))
 
     def withdrawal(
         self, after: int, request: str | None = None, handed_over: bool = True
     ) -> tuple[Post, str] | None:
-        """What took a request back since the event `after`, and a sentence that says so.
+        """Find what took a request back since the event `after`, with a sentence that says so.
 
         Only from work that may have been `handed_over` does a lost label or assignment take it.
         """
@@ -206,16 +209,16 @@ class Thread:
         return any(f"<!-- {MARK}:{name} -->" in comment.body for comment in self._own_comments)
 
     def reactions(self, comment: int) -> set[str]:
-        """The bot's reactions to a comment."""
+        """Return the bot's reactions to a comment."""
         given = self.repo.call("issue_get_comment_reactions", id=comment) or ()
         return {each["content"] for each in given if (each["user"] or {}).get("login") == self.bot}
 
     def is_dealt_with(self, comment: int) -> bool:
-        """Whether a comment has 👍 or 😕, which records that no later run is to act on it."""
+        """Tell whether a comment has 👍 or 😕, which records that no later run is to act on it."""
         return bool(self.reactions(comment) & {"+1", "confused"})
 
     def is_settled(self, comment: int) -> bool:
-        """Whether a request needs no run any more: it is dealt with, or `stop` came after it."""
+        """Tell whether a request needs no run: it is dealt with, or `stop` came after it."""
         return self.is_dealt_with(comment) or bool(self.stops(after=comment))
 
     def react(self, comment: int, content: str) -> None:
@@ -232,12 +235,12 @@ class Thread:
 
     @cached_property
     def _comment_assets(self) -> dict[int, tuple[Attachment, ...]]:
-        """The timeline leaves these out."""
+        """The comments' attachments, which the timeline leaves out."""
         comments = map(Post.model_validate, self.repo.each("issue_get_comments", index=self.number))
         return {comment.id: comment.assets for comment in comments}
 
     def _has_shown_access(self, who: str) -> bool:
-        """Whether they labelled or assigned, as only a writer can, or a template on opening."""
+        """Tell whether they labelled or assigned, as only a writer or a template can."""
         opened = self.issue.created_at + WHILE_OPENING
         return any(
             event.author == who and (who != self.issue.author or event.created_at > opened)

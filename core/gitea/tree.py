@@ -19,7 +19,7 @@ def children(group: str) -> list[str]:
 
 
 def child(group: str, name: str, run: Run) -> Any:
-    """The method or the subgroup of this name."""
+    """Return the method or the subgroup of this name."""
     for action in catalogue().in_group(group):
         if (action.group, action.verb) == (group, name):
             return _method(action, run)

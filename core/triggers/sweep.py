@@ -127,7 +127,7 @@ class _Changes:
         self._settled: set[tuple[int, datetime]] = set()
 
     def read(self, owners: set[str], since: datetime, problems: list[str]) -> list[Issue]:
-        """A search that fails is added to `problems`, and the next starts from the same time."""
+        """Read what is new. A failed search is added to `problems`, and is repeated next time."""
         began, start = time.monotonic(), self._start or since
         filters = [{"owner": o} for o in sorted(owners)] if len(owners) <= MOST_OWNERS else [{}]
         asked = {"state": "all", "type": "all", "since": start.isoformat(timespec="seconds")}
@@ -151,7 +151,7 @@ class _Changes:
 
 
 def _failed_checks(repo: Gitea, number: int, pull: _Pull) -> set[tuple[str, int]] | None:
-    """What fails on the pull request's branch. None if either has been deleted."""
+    """List the failed checks of the pull request's branch. None if either is deleted."""
     with suppress_status(400, 403, 404):
         pull.branch = pull.branch or repo.call("repo_get_pull_request", index=number)["head"]["ref"]
         page = repo.call("repo_get_combined_status_by_ref", ref=pull.branch, limit=PAGE_SIZE)

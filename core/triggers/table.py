@@ -91,7 +91,7 @@ def pull_opened(thread: Thread) -> Iterator[Firing]:
 
 @Trigger("open pull", ["pull_request_only", "pull_request_sync"])
 def pull_pushed(thread: Thread) -> Iterator[Firing]:
-    """With --review-opened, review the latest push to a pull request, or else its opening."""
+    """Review the latest push to a pull request, or else its opening, with --review-opened."""
     issue, pushes = thread.issue, thread.events("pull_push")
     if not thread.settings.review_opened or issue.is_draft or issue.author == thread.bot:
         return
