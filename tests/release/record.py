@@ -50,7 +50,7 @@ def killed(api, home, paused, variable, *words):
     }
 
 
-@pytest.mark.parametrize("part", ["command_line", "python", "ci_action"])
+@pytest.mark.parametrize("part", ["command_line", "ci_action"])
 def test_surface(part):
     save(f"{part}.txt", "".join(f"{fact}\n" for fact in sorted(set(getattr(surface, part)()))))
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx
 
+RELEASE = "89c0fd7"
 DATA = Path(__file__).with_name("data")
 ROOT = Path(__file__).parents[2]
 AGENT = str(Path(sys.executable).with_name("gitea-agent"))
@@ -22,6 +23,11 @@ FIXES = {"add.py": "def add(a, b):\n    return a + b\n", "neg.py": "def neg(a):\
 GOAL = "Mend add and neg"
 RUN = ("--ci", "--sandbox", "off", "--verify", "grep -q 'a + b' add.py")
 QUESTION = "What does add.py do?"
+
+
+def from_release(*words):
+    """The output of a git command that reads the release, which a shallow clone lacks."""
+    return subprocess.check_output(["git", *words], cwd=ROOT)
 
 
 def stored(name):

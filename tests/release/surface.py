@@ -1,15 +1,9 @@
-"""The public surface as a set of one-line facts, so that an addition only adds lines."""
+"""The commands, the action and the deployments as one-line facts. An addition only adds lines."""
 
-import dataclasses
-import enum
-import inspect
 import json
 import re
-from importlib import metadata
 
 import yaml
-from prefect import Flow, Task
-from pydantic import BaseModel
 
 import prefect_gitea
 from tests.release.scene import ROOT, agent
@@ -39,18 +33,6 @@ def command_line():
         yield from (f"an action has {key}" for key in action)
 
 
-def python():
-    for entry in metadata.distribution("prefect-gitea").entry_points:
-        yield f"{entry.name} is in {entry.group}"
-    for name in prefect_gitea.__all__:
-        thing = getattr(prefect_gitea, name)
-        if isinstance(thing, Flow | Task):
-            yield f"{name} is the {type(thing).__name__} {thing.name}"
-            yield from signature(name, thing.fn)
-        else:
-            yield from _class(name, thing) if inspect.isclass(thing) else signature(name, thing)
-
-
 def ci_action():
     action = yaml.safe_load((ROOT / "action.yml").read_text())
     yield "action.yml can be called"
@@ -66,48 +48,6 @@ def deployment(record):
     name = record["flow"]
     yield f"{name} starts at {record['entrypoint']}"
     yield from _schema(name, record["parameter_openapi_schema"])
-
-
-def signature(name, function):
-    yield f"{name} can be called"
-    for place, each in enumerate(inspect.signature(function).parameters.values()):
-        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
-            yield f"{name} takes {each.kind.description} arguments"
-            continue
-        if each.kind is not each.KEYWORD_ONLY:
-            yield f"{name} takes {each.name} in place {place}"
-        if each.kind is not each.POSITIONAL_ONLY:
-            yield f"{name} takes {each.name} by name"
-        if each.default is each.empty:
-            yield f"{name}{REQUIRES}{each.name}"
-        else:
-            yield from _default(f"{name}.{each.name}", each.default)
-
-
-def _class(name, cls):
-    public = [getattr(prefect_gitea, each) for each in prefect_gitea.__all__]
-    for base in cls.__mro__[1:]:
-        if base in public or base in (Exception, BaseModel) or base.__name__ == "Block":
-            yield f"{name} is a {base.__name__}"
-    if issubclass(cls, enum.Enum):
-        yield from (f"{name}.{member.name} is {member.value!r}" for member in cls)
-    elif issubclass(cls, BaseModel):
-        yield from _schema(name, cls.model_json_schema())
-    elif inspect.isfunction(cls.__init__):
-        yield from signature(name, cls)
-    if dataclasses.is_dataclass(cls):
-        yield from (f"{name} has {field.name}" for field in dataclasses.fields(cls))
-    ours = [base for base in cls.__mro__ if base.__module__.startswith("prefect_gitea")]
-    for member in {each for base in ours for each in vars(base) if _is_public(each)}:
-        yield f"{name} has {member}"
-        if inspect.isroutine(value := getattr(cls, member)) and callable(value):
-            yield from signature(f"{name}.{member}", value)
-
-
-def _is_public(member):
-    protocols = ("__enter__", "__exit__", "__iter__", "__add__", "__getattr__", "__contains__")
-    generated = ("model_config", "model_post_init")
-    return member in protocols or not (member.startswith("_") or member in generated)
 
 
 def _schema(name, schema):

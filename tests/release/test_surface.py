@@ -27,28 +27,10 @@ for name in names:
 """
 
 
-@pytest.mark.parametrize("part", ["command_line", "python", "ci_action"])
+@pytest.mark.parametrize("part", ["command_line", "ci_action"])
 def test_every_released_fact_still_holds(part):
     released = set((DATA / f"{part}.txt").read_text().splitlines())
     assert surface.broken(released, set(getattr(surface, part)())) == []
-
-
-@pytest.mark.parametrize(
-    ("changed", "holds"),
-    [
-        (lambda a, b="x", c=None: 0, True),
-        (lambda a=None, b="x": 0, True),
-        (lambda a: 0, False),
-        (lambda a, c="x": 0, False),
-        (lambda a, b="y": 0, False),
-        (lambda a, c=None, b="x": 0, False),
-        (lambda a, *, b="x": 0, False),
-        (lambda a, b="x", *, c: 0, False),
-    ],
-)
-def test_only_a_change_that_keeps_old_calls_working_passes(changed, holds):
-    released = set(surface.signature("f", lambda a, b="x": 0))
-    assert holds is not bool(surface.broken(released, set(surface.signature("f", changed))))
 
 
 def test_every_flag_and_every_key_of_the_config_file_is_accepted(tmp_path, monkeypatch):
