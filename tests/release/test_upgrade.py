@@ -98,7 +98,7 @@ def worker(pool, env):
         try:
             yield
         finally:
-            process.terminate()
+            process.kill()  # Prefect's worker may outlive a SIGTERM.
 
 
 @pytest.mark.timeout(900)
