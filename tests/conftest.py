@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import tempfile
 
 import pytest
@@ -29,8 +30,9 @@ for name in [name for name in os.environ if name.startswith(OURS)]:
 prefect_home = tempfile.TemporaryDirectory(prefix="prefect-home-")
 os.environ.update(NO_TELEMETRY, PREFECT_HOME=prefect_home.name, GITEA_AGENT_PATIENCE="0")
 
-# Otherwise each command that a test starts compiles the product again.
+# Otherwise each process compiles the product and the tests again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 gc.set_threshold(50_000)  # as the command does
 # Each of Prefect's clients would load all public CAs, though it speaks plain HTTP.
 os.environ["PREFECT_API_SSL_CERT_FILE"] = one_ca = f"{prefect_home.name}/ca.pem"
