@@ -78,7 +78,9 @@ class Checkout:
         return self.git.commit_id(f"refs/remotes/origin/{branch}")
 
     def has_branch(self, branch: str) -> bool:
-        return bool(self.git.commit_id(f"refs/heads/{branch}") or self.tip(branch))
+        refs = (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}")
+        listed = self.git.run("for-each-ref", "--format=%(refname)", *refs).split("\n")
+        return any(ref in listed for ref in refs)  # It also lists the refs below these.
 
     def current_branch(self) -> str:
         return self.git.run("branch", "--show-current")
@@ -209,7 +211,8 @@ class Checkout:
     def _stage(self, git: Git, paths: Sequence[str]) -> None:
         gone = {path for path in paths if not version_of(self.root / path)}
         lfs.require_for(git, present := set(paths) - gone)
-        git.run("update-index", "--force-remove", "-z", "--stdin", stdin=gone)
+        if gone:
+            git.run("update-index", "--force-remove", "-z", "--stdin", stdin=gone)
         git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=present)
 
     def knows_user(self) -> bool:

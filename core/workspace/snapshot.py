@@ -54,6 +54,7 @@ class Snapshot:
         self._versions: dict[str, Version] = {}
         self._empty_folders: set[str] = set()
         self._ignored: set[str] = set()
+        self._written_trees: dict[tuple[str, ...], str] = {}
         self._looking = threading.Lock()
 
     @classmethod
@@ -116,6 +117,8 @@ class Snapshot:
     def ignored(self) -> list[str]:
         """What no patch would take: files, and whole folders, which end in a slash."""
         hidden = self._git.paths("ls-files", "-oi", "--directory", "--exclude-standard")
+        if not self._ignored:  # Then a change to .gitignore has uncovered nothing.
+            return hidden
         uncovered = self._git.paths("ls-files", "-o", "--exclude-standard")
         return [*hidden, *(path for path in uncovered if not self._counts(path))]
 
@@ -178,15 +181,17 @@ class Snapshot:
         return tuple(ordered[:few]), tuple(ordered[few:])
 
     def _trees(self, patch: Patch) -> tuple[Git, list[str]]:
-        """The trees of the patch's files before and after it, and a git that reads them."""
+        """Return the trees of the patch's files before and after it, and a git that reads them."""
         trees = []
         for side in ("before", "after"):
             index = self._folder / f"{side}.index"
-            index.unlink(missing_ok=True)
             git = Git(self._folder, {"GIT_DIR": str(self._folder), "GIT_INDEX_FILE": str(index)})
             entries = [f"{getattr(c, side)}\t{c.path}" for c in patch if getattr(c, side)]
-            git.run("update-index", "-z", "--index-info", stdin=entries)
-            trees.append(git.run("write-tree", "--missing-ok"))
+            if (key := tuple(entries)) not in self._written_trees:
+                index.unlink(missing_ok=True)
+                git.run("update-index", "-z", "--index-info", stdin=entries)
+                self._written_trees[key] = git.run("write-tree", "--missing-ok")
+            trees.append(self._written_trees[key])
         return git, trees
 
     def _counts(self, path: str) -> bool:
