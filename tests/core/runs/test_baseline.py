@@ -1,11 +1,15 @@
 """What a run in a clone makes of the repository as it was before the change."""
 
+import pytest
+
 from prefect_gitea.runs.checks import run_baseline
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.plans import make_plan
 from prefect_gitea.verify.entries import Baseline
 from tests.support.context import opened, run_nodes
 from tests.support.runs import command, plan
+
+pytestmark = pytest.mark.commands
 
 
 def test_the_check_runs_once_for_a_base_commit(gitea, gitea_env, make_repo, tmp_path):

@@ -21,6 +21,8 @@ from prefect_gitea.settings import Options, Settings
 from prefect_gitea.verify.failure import CheckError
 from tests.support.runs import checkout, command, plan
 
+pytestmark = pytest.mark.commands
+
 PYTEST = "python3 -m pytest -q"
 COUNTER = """import pathlib
 def count(name):

@@ -14,6 +14,8 @@ from prefect_gitea.settings import Settings
 from tests.support.context import opened, run_nodes, services_for
 from tests.support.runs import checkout, command, plan
 
+pytestmark = pytest.mark.commands
+
 
 def test_a_run_is_the_same_for_the_same_goal_and_place_or_the_same_session(tmp_path):
     def identity(goal="Fix it", folder="a", base=None, **flags):

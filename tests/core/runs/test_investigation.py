@@ -17,6 +17,8 @@ from tests.support.context import opened, run_nodes
 from tests.support.model import Raw, call
 from tests.support.runs import BUGS, CHECK, FIXES, checkout, command, edit, git, plan, whole
 
+pytestmark = pytest.mark.commands
+
 MEND_ADD = call("edit", path="add.py", old="a - b", new="a + b")
 MEND_NEG = call("bash", command="sed -i 's/return a/return -a/' neg.py")
 DONE = {"title": "Mend the helpers", "summary": "The sign was wrong."}

@@ -16,6 +16,8 @@ from tests.support.forge import commit, open_issue, open_pull
 from tests.support.model import call
 from tests.support.runs import command, git, plan
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def name(gitea_env, make_repo):

@@ -18,6 +18,8 @@ from tests.support.context import opened, run_nodes
 from tests.support.model import call
 from tests.support.runs import checkout, command, git, plan
 
+pytestmark = pytest.mark.commands
+
 LINES = "".join(f"{n}\n" for n in range(1, 10))
 FILES = {".gitignore": ".env\ndata/\n*.log\n", "a": LINES, "b": "b\n"}
 IGNORED = {".env": "key\n", "data/rows": "rows\n"}

@@ -24,6 +24,8 @@ from tests.support.gitea import unique
 from tests.support.model import call
 from tests.support.runs import checkout, command
 
+pytestmark = pytest.mark.commands
+
 PNG = b"\x89PNG\r\n\x1a\n\0\0"
 WRITE = call("write", path="note.txt", content="new\n")
 DONE = {"title": "Rewrite the note", "summary": "It was old."}

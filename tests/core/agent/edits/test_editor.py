@@ -6,6 +6,8 @@ from prefect_gitea.runs.plan.brief import Failure
 from tests.support.edits import Editing
 from tests.support.runs import whole
 
+pytestmark = pytest.mark.commands
+
 LONG = "".join(f"def step_{n}():\n    return {n}\n\n\n" for n in range(2500))
 TWO = "def f():\n    return 1\n\n\ndef g():\n    return 2\n"
 

@@ -5,6 +5,8 @@ from prefect_gitea.verify.failure import Failure
 from tests.support.edits import SMALL, Editing
 from tests.support.runs import whole
 
+pytestmark = pytest.mark.commands
+
 OLD = "def f():\n    a = 1\n    return a\n"
 NEW = "def f():\n    a = 2\n    return a\n"
 TAX = "def tax(net):\n    return net // {}\n"
