@@ -200,6 +200,7 @@ class LLM(Block):
 
     def get_client(self, stop: threading.Event | None = None) -> "Model":
         """The model's adapter. Setting `stop` ends a call in flight and prevents further ones."""
+        from prefect_gitea.events import Notice
         from prefect_gitea.frontend import Frontend
         from prefect_gitea.llm.adapter import EndpointModel
         from prefect_gitea.llm.mock import MockModel
@@ -208,6 +209,7 @@ class LLM(Block):
         if self._preset is MOCK:
             replies = Path(self.mock_replies or "").expanduser()
             return MockModel(replies, self.context_tokens, stop, self.model_profile)
+        frontend = Frontend.current()
         return EndpointModel(
             self.url,
             self.model_name,
@@ -221,7 +223,7 @@ class LLM(Block):
             temperature=self.temperature,
             timeout=self.timeout,
             stop=stop,
-            notify=Frontend.current().say,
+            notify=lambda text: frontend.show(Notice(text)),
         )
 
 

@@ -11,6 +11,7 @@ from prefect_gitea.campaigns.dashboard import check_of, cost_of, tally
 from prefect_gitea.cli.run import parameters, tokens
 from prefect_gitea.cli.terminal import Terminal, plain
 from prefect_gitea.errors import UsageError
+from prefect_gitea.events import Event, Finished, ReposChanged
 from prefect_gitea.flows.campaign import campaign
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.markdown import line
@@ -44,7 +45,7 @@ def main(args: argparse.Namespace, settings: Settings) -> Result:
             result = error.result
         finally:
             if terminal.result:
-                outer.finished(terminal.result)
+                outer.show(Finished(terminal.result))
     if not settings.ci:
         _print(result)
     return result
@@ -72,15 +73,21 @@ class LiveTable(Terminal):
         self._table.stop()
         super().__exit__()
 
-    def repos_changed(self, repos: Sequence[RepoResult]) -> None:
+    def show(self, event: Event) -> None:
+        if isinstance(event, ReposChanged):
+            self._update(event.repos)
+        else:
+            super().show(event)
+
+    def _update(self, repos: Sequence[RepoResult]) -> None:
         if self._animated:
-            self.step("")
+            self._spin(None, "")
             self._table.start()
             self._table.update(self._fitted(repos), refresh=True)
             return
         for each in repos:
             if self._shown.get(each.repo, "waiting") != each.status:
-                self.say(f"{each.repo}: {each.status} {each.pull_request_url or ''}".strip())
+                self._print(f"{each.repo}: {each.status} {each.pull_request_url or ''}".strip())
             self._shown[each.repo] = each.status
 
     def _fitted(self, repos: Sequence[RepoResult]) -> RenderableType:

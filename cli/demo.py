@@ -15,6 +15,7 @@ from prefect_gitea.deployments.local.demo import create_project
 from prefect_gitea.deployments.local.gitea import local_gitea
 from prefect_gitea.deployments.local.model import local_model
 from prefect_gitea.deployments.local.prefect import local_prefect
+from prefect_gitea.events import Notice, Step
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.settings import Settings
@@ -28,9 +29,9 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gitea-agent-demo-")))
         settings = _with_model(settings, stack)
-        terminal.step("Starting Gitea")
+        terminal.show(Step("Starting Gitea"))
         forge = stack.enter_context(local_gitea(folder / "gitea", user="demo"))
-        terminal.step("Starting Prefect")
+        terminal.show(Step("Starting Prefect"))
         prefect = stack.enter_context(local_prefect(folder / "prefect"))
         # Prefect reads these when it is imported, which is why the flows are imported below.
         os.environ.update(prefect.environment, PREFECT_HOME=str(folder / "client"))
@@ -41,7 +42,7 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
             f"Gitea    {admin.web_url(repo)}  user {forge.user}, password {forge.password}\n"
             f"Prefect  {prefect.url}  login {prefect.login}"
         )
-        terminal.say(logins)
+        terminal.show(Notice(logins))
 
         from prefect_gitea.cli import run
 
@@ -54,7 +55,7 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
             result = run.one_goal(job, settings)
         print(f"\n{logins}", flush=True)
         if not result.pull_request_url:
-            terminal.say("\n".join(["The model did not solve the issue.", *result.errors]))
+            terminal.show(Notice("\n".join(["The model did not solve the issue.", *result.errors])))
         if terminal.interactive:
             _keep_serving(settings, admin, repo, terminal)
         return 0 if result.pull_request_url else 1
@@ -69,9 +70,12 @@ def _keep_serving(settings: Settings, admin: Gitea, repo: str, terminal: Fronten
     local = {"webhook_secret": SecretStr(secret)}
     with suppress(KeyboardInterrupt), serving(settings.model_copy(update=local)) as url:
         install(admin, Place(repo, None), settings.label, f"{url}/webhook", secret)
-        terminal.say(
-            f"\nThe agent is serving. Open an issue at {admin.web_url(repo, 'issues/new')} with "
-            f"the label `{settings.label}`, and it opens a pull request. Ctrl-C ends the demo."
+        terminal.show(
+            Notice(
+                "\nThe agent is serving. Open an issue at "
+                f"{admin.web_url(repo, 'issues/new')} with "
+                f"the label `{settings.label}`, and it opens a pull request. Ctrl-C ends the demo."
+            )
         )
         threading.Event().wait()
 

@@ -5,6 +5,7 @@ import os
 
 from prefect_gitea.cli.run import tokens
 from prefect_gitea.errors import UsageError
+from prefect_gitea.events import Notice
 from prefect_gitea.flows.prompt import prompt
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.result import Result
@@ -31,5 +32,5 @@ def main(args: argparse.Namespace, settings: Settings) -> Result:
     )
     if not settings.ci:
         cost = f", ${result.cost:.4f}" if result.cost else ""
-        terminal.say(f"{result.model}: {tokens(result)} tokens{cost}")
+        terminal.show(Notice(f"{result.model}: {tokens(result)} tokens{cost}"))
     return result

@@ -6,6 +6,7 @@ from typing import Any
 
 from prefect_gitea.cli.terminal import plain
 from prefect_gitea.errors import UsageError
+from prefect_gitea.events import Notice
 from prefect_gitea.flows.solve import solve
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.llm.messages import Usage
@@ -30,7 +31,7 @@ def main(args: argparse.Namespace, settings: Settings) -> Result | int:
                 return result
             taken.append((_name(job), result))
             for message in result.errors:
-                terminal.say(f"Error: {message}")
+                terminal.show(Notice(f"Error: {message}"))
             if not (goal := terminal.ask("Next goal (Enter to leave):")):
                 return 0 if result.success else 1
             job |= {"goal": Screen.of(settings).scrub(goal), "issue": None, "plan": None}

@@ -11,6 +11,7 @@ from pathlib import Path
 from prefect_gitea.cli.arguments import COMMANDS, Subcommand
 from prefect_gitea.cli.terminal import Terminal
 from prefect_gitea.errors import UsageError
+from prefect_gitea.events import Notice, Step
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.settings import Settings
 
@@ -48,7 +49,7 @@ def ask_about_sandbox(settings: Settings, terminal: Frontend, command: str) -> S
     from prefect_gitea.workspace.sandbox.bubblewrap import probe
 
     if fix := probe():
-        terminal.say(f"The sandbox cannot start. {fix}")
+        terminal.show(Notice(f"The sandbox cannot start. {fix}"))
         if terminal.confirm("Run the model's commands without it, with your files and network?"):
             return settings.model_copy(update={"sandbox": "off"})
     return settings
@@ -88,9 +89,9 @@ def prefect_api(terminal: Frontend, log: Path, check: bool) -> Iterator[None]:
             require_prefect()
         yield
     else:
-        terminal.step("Starting Prefect's temporary server")
+        terminal.show(Step("Starting Prefect's temporary server"))
         with temporary_server(lambda: _output_to(log)):
-            terminal.step("")
+            terminal.show(Step(""))
             yield
 
 

@@ -12,9 +12,19 @@ from rich.table import Table
 from rich.text import Text
 
 from prefect_gitea.errors import StoppedError
-from prefect_gitea.frontend import Frontend, NodeState
+from prefect_gitea.events import (
+    Committing,
+    Event,
+    Finished,
+    NodeChanged,
+    Notice,
+    PlanOutline,
+    PlanReady,
+    Step,
+    TextStreamed,
+)
+from prefect_gitea.frontend import Frontend
 from prefect_gitea.result import Result
-from prefect_gitea.runs.plan.graph import PatchNode, Plan, describe
 from prefect_gitea.settings import Settings
 
 MARKS = {
@@ -53,15 +63,28 @@ class Terminal(Frontend):
     def __exit__(self, *_: object) -> None:
         self._still()
 
-    def say(self, text: str) -> None:
-        self.console.print(plain(text))
-
-    def step(self, text: str) -> None:
-        self._show(None, text)
-
-    def stream(self, text: str) -> None:
-        self._still()
-        print(plain(text), end="", flush=True)
+    def show(self, event: Event) -> None:
+        match event:
+            case Notice(text):
+                self._print(text)
+            case Step(text):
+                self._spin(None, text)
+            case TextStreamed(text):
+                self._still()
+                print(plain(text), end="", flush=True)
+            case PlanReady(plan):
+                self._print_plan(plan)
+            case Committing(diff):
+                self._print_diff(diff)
+            case NodeChanged(name, state) if state in MARKS:
+                self._spin(name, "")
+                mark, colour = MARKS[state]
+                self._print(f"{mark} {name} {state}", colour)
+            case NodeChanged(name, state):
+                self._spin(name, f"{name} {state}")
+            case Finished(result):
+                self.result = result
+                self._still()
 
     def confirm(self, question: str) -> bool:
         """Ask for yes or no. Enter alone is no answer, since either one may lose work."""
@@ -87,26 +110,29 @@ class Terminal(Frontend):
             except EOFError:
                 return None
 
-    def planned(self, plan: Plan) -> None:
+    def _print(self, text: str, style: str = "") -> None:
+        self.console.print(plain(text, style))
+
+    def _print_plan(self, plan: PlanOutline) -> None:
         table = Table("node", "kind", "after", "does", "check", box=None, header_style="dim")
         for node in plan.nodes:
-            does = describe(node) + (f" ({', '.join(node.files)})" if node.files else "")
+            does = node.does + (f" ({', '.join(node.files)})" if node.files else "")
             cells = (node.id, node.kind, ", ".join(node.depends_on), does, node.validation or "")
             table.add_row(*map(plain, cells))
         for column in table.columns:
             column.overflow = "fold"
-        self.console.print(plain(f"Plan: {plan.title or ''}", "bold"))
+        self._print(f"Plan: {plan.title or ''}", "bold")
         if self._animated:
             self.console.print(table, soft_wrap=False)
         if self.interactive and plan.summary:
-            self.say(plan.summary)
+            self._print(plan.summary)
         for node in plan.nodes:
-            if isinstance(node, PatchNode):
-                self.changed(node.diff)
+            if node.diff:
+                self._print_diff(node.diff)
         if plan.verify:
-            self.say(f"Then: {plan.verify}")
+            self._print(f"Then: {plan.verify}")
 
-    def changed(self, diff: str) -> None:
+    def _print_diff(self, diff: str) -> None:
         """Show a diff to whoever is at the terminal, unless they have just read the same lines."""
         lines = diff.splitlines()
         edits = [text for text in lines if text.startswith(("+", "-"))]
@@ -114,26 +140,16 @@ class Terminal(Frontend):
             return
         self._diffs.append(edits)
         for text in lines[:DIFF_LINES]:
-            self.console.print(plain(text, {"+": "green", "-": "red"}.get(text[:1], "dim")))
+            self._print(text, {"+": "green", "-": "red"}.get(text[:1], "dim"))
         if more := lines[DIFF_LINES:]:
-            self.say(f"… and {len(more):,} more lines, in these files:")
-            self.say("\n".join(t for t in more if t.startswith("diff --git")) or "the last one")
+            self._print(f"… and {len(more):,} more lines, in these files:")
+            self._print("\n".join(t for t in more if t.startswith("diff --git")) or "the last one")
 
-    def node_changed(self, name: str, state: NodeState) -> None:
-        self._show(name, "" if state in MARKS else f"{name} {state}")
-        if state in MARKS:
-            mark, colour = MARKS[state]
-            self.console.print(plain(f"{mark} {name} {state}", colour))
-
-    def finished(self, result: Result) -> None:
-        self.result = result
-        self._still()
-
-    def _show(self, key: str | None, text: str) -> None:
+    def _spin(self, key: str | None, text: str) -> None:
         with self._lock:
             self._busy.pop(key, None)
             if text and not self._animated:
-                self.say(text)
+                self._print(text)
             elif text:
                 self._busy[key] = Spinner("dots", plain(text))
             if not self._busy:

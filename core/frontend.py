@@ -1,71 +1,70 @@
-"""Whoever watches a run: a terminal, a comment on Gitea, or nobody."""
+"""Whoever watches a run: a terminal, a comment on Gitea, an MCP client, or nobody."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Literal
 
-from prefect_gitea.result import RepoResult, Result
+from prefect_gitea import events
+from prefect_gitea.events import Event, NodeState
+from prefect_gitea.result import Result
 from prefect_gitea.runs.plan.graph import Plan
 from prefect_gitea.scope import scoped
 
-NodeState = Literal["running", "retrying", "completed", "cached", "failed", "skipped"]
+__all__ = ["Frontend", "NodeState"]
 
 
 class Frontend:
-    """Whoever watches a run: by default, nobody. A subclass shows and asks, from any thread."""
+    """Shows a run's events and asks its questions, from any thread. This one does neither."""
 
     interactive = False
+    served = False
+    """The run answers a request on Gitea, and not whoever started its process."""
 
     def __init__(self) -> None:
         self.stop = threading.Event()
         """Set it to stop the run."""
 
-    def say(self, text: str) -> None:
-        """Something that the user should know."""
-
-    def step(self, text: str) -> None:
-        """What the run is busy with now."""
-
-    def stream(self, text: str) -> None:
-        """The next piece of a model's reply."""
+    def show(self, event: Event) -> None:
+        """Render the event, or ignore it."""
 
     def confirm(self, question: str) -> bool:
         """Ask for a yes or a no. It is called only when `interactive`."""
         return False
 
     def discuss(self, question: str) -> bool | str:
-        """As `confirm`, but the user may answer in words."""
+        """Ask as `confirm` does, but let the user answer in words."""
         return self.confirm(question)
 
     def ask(self, question: str) -> str:
         return ""
 
+    def step(self, text: str) -> None:
+        self.show(events.Step(text))
+
     def planned(self, plan: Plan) -> None:
-        """A plan is about to run."""
+        self.show(events.PlanReady(plan.outline()))
 
     @contextmanager
     def awaiting_approval(self, plan: Plan) -> Iterator[None]:
-        """Surrounds the wait for a go-ahead."""
+        self.show(events.AwaitingApproval(plan.outline()))
         yield
+        self.show(events.Approved())
 
     def awaiting_answer(self) -> None:
-        """The model's question is in the thread, and the run is about to be suspended."""
+        self.show(events.AwaitingAnswer())
 
     def node_changed(self, name: str, state: NodeState) -> None:
-        pass
-
-    def repos_changed(self, repos: Sequence[RepoResult]) -> None:
-        """A campaign's repositories stand like this now."""
+        self.show(events.NodeChanged(name, state))
 
     def changed(self, diff: str) -> None:
-        """The run is about to commit this."""
+        self.show(events.Committing(diff))
 
     def finished(self, result: Result) -> None:
-        """The run ended, in whichever way."""
+        self.show(events.Finished(result))
 
     def active(self) -> AbstractContextManager[None]:
+        """Watch the flows that are called inside. Prefect would store a flow's parameter."""
         return scoped(_active, self)
 
     @staticmethod

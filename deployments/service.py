@@ -29,6 +29,7 @@ from prefect_gitea.deployments.webhook import webhook_secret
 from prefect_gitea.deployments.worker import RUN_COMMAND, Worker
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, UsageError
+from prefect_gitea.events import Notice
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.safety.screen import Screen
 from prefect_gitea.settings import Settings
@@ -135,7 +136,7 @@ def _dispatcher(settings: Settings, client: SyncPrefectClient, stack: ExitStack)
         get_current_settings().ui_url,
         datetime.now(UTC),
         screen.scrub,
-        lambda text: frontend.say(screen.scrub(text)),
+        lambda text: frontend.show(Notice(screen.scrub(text))),
     )
 
 

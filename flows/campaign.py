@@ -92,7 +92,7 @@ def campaign(
             steps.run("look at the pull requests", rollout.begin)
             if rollout.untested():
                 steps.run("only if", apply_condition, rollout)
-            services.frontend.step("")
+            services.step("")
             while True:
                 for repository, part in rollout.take_turns():
                     given = (repository.name, asked.text, base, verify, part, options)
@@ -109,7 +109,7 @@ def campaign(
 @contextmanager
 def open_campaign(services: Services, asked: Campaign) -> Iterator[tuple[Rollout, Publisher]]:
     """Pick the repositories and take the campaign up. A wrong call ends before anything changes."""
-    services.frontend.step("Picking the repositories")
+    services.step("Picking the repositories")
     picked = pick(services.gitea, asked)
     order = read_order(asked.after, picked)
     dashboard = Dashboard(services.gitea, asked, asked.dashboard) if asked.dashboard else None
@@ -132,7 +132,7 @@ def open_campaign(services: Services, asked: Campaign) -> Iterator[tuple[Rollout
 def _ask_permission(services: Services, asked: Campaign, picked: Picked) -> None:
     """On a terminal ask once, since the runs themselves ask nothing."""
     if services.frontend.interactive and not services.settings.permission_mode:
-        services.frontend.say(line(", ".join(each.name for each in picked.repositories), 2000))
+        services.say(line(", ".join(each.name for each in picked.repositories), 2000))
         doing = "" if asked.dry_run else ", and open pull requests"
         if not services.frontend.confirm(f"Run commands in clones of these{doing}?"):
             raise DeniedError("The campaign was not started.")

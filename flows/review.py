@@ -144,7 +144,7 @@ def _trusting(services: Services, repo: str, commit: str) -> ReviewRequest:
 
 
 def _read(services: Services, name: str, pr: int) -> tuple[Pull, EarlierReviews]:
-    services.frontend.step(f"Reading {name}#{pr}")
+    services.step(f"Reading {name}#{pr}")
     pull = read_pull(repo := services.gitea.repo(name), pr)
     services.screen.check(pull.text, "the pull request's text")
     earlier = read_earlier(Thread(repo, pr, repo.call("user_get_current")["login"]))
@@ -153,7 +153,7 @@ def _read(services: Services, name: str, pr: int) -> tuple[Pull, EarlierReviews]
 
 
 def _post(services: Services, pull: Pull, review: Review) -> bool:
-    services.frontend.step("Posting the review")
+    services.step("Posting the review")
     repo = services.gitea.repo(pull.repo)
     with FileLock(services.settings.home / "review.lock"):
         return with_retries(lambda: post_once(repo, pull, review, services.screen.scrub))

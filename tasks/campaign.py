@@ -31,6 +31,7 @@ from prefect_gitea.campaigns.rollout import Rollout
 from prefect_gitea.campaigns.turns import Order
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import GiteaError, StoppedError
+from prefect_gitea.events import ReposChanged
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.tasks.artifacts import put_artifact
 from prefect_gitea.tasks.journal import TAG, register
@@ -116,7 +117,7 @@ class Publisher:
         """Show the table to whoever watches, and publish it if that is due."""
         services = self._rollout.services
         services.draft.repos = standing(self._rollout)
-        services.frontend.repos_changed(services.draft.repos)
+        services.emit(ReposChanged(services.draft.repos))
         self._is_stale = True
         self.publish()
 
@@ -193,9 +194,7 @@ def apply_condition(rollout: Rollout) -> None:
     try:
         futures = [pool.submit(contextvars.copy_context().run, rollout.test, e) for e in untested]
         for done, (each, future) in enumerate(zip(untested, futures, strict=True)):
-            services.frontend.step(
-                f"Running --only-if in {each.name} ({done + 1} of {len(futures)})"
-            )
+            services.step(f"Running --only-if in {each.name} ({done + 1} of {len(futures)})")
             rollout.ledger.update(each.id, **future.result())
     except KeyboardInterrupt:
         services.stop.set()

@@ -266,7 +266,7 @@ class Lease:
         return holder is Holder.ALIVE
 
     def _pause(self, why: str) -> None:
-        self._services.frontend.step(why)
+        self._services.step(why)
         self._services.stop.wait(1)
         self._services.raise_if_stopped()
 

@@ -13,13 +13,24 @@ from prefect.client.schemas.objects import FlowRun
 
 from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import AgentError, GiteaError, PrefectAwayError
-from prefect_gitea.frontend import Frontend, NodeState
+from prefect_gitea.events import (
+    Approved,
+    AwaitingAnswer,
+    AwaitingApproval,
+    Event,
+    Finished,
+    NodeChanged,
+    NodeState,
+    PlanOutline,
+    PlanReady,
+    Step,
+)
+from prefect_gitea.frontend import Frontend
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.status import Status, StatusComment
 from prefect_gitea.gitea.thread import Thread
 from prefect_gitea.markdown import LISTED, code, fenced, inert, line
 from prefect_gitea.result import Result
-from prefect_gitea.runs.plan.graph import PatchNode, Plan, describe
 from prefect_gitea.tasks.outage import retry_prefect
 from prefect_gitea.triggers.status import (
     DELETED,
@@ -47,12 +58,14 @@ class Progress(Frontend):
     Changes are gathered and sent from a thread, so that a slow Gitea never holds up a node.
     """
 
+    served = True
+
     def __init__(self, run: FlowRun) -> None:
         super().__init__()
         self._run = run
         self._bot = ""
         self._step = ""
-        self._plan: Plan | None = None
+        self._plan: PlanOutline | None = None
         self._nodes: dict[str, NodeState] = {}
         self._held: Status | None = None
         """What the comment says in place of the progress."""
@@ -106,33 +119,32 @@ class Progress(Frontend):
             ended.set()
             self._changed.set()
 
-    def step(self, text: str) -> None:
-        if text != self._step:
-            self._step = text
-            self._changed.set()
-
-    def node_changed(self, name: str, state: NodeState) -> None:
-        self._nodes[name] = state
-        self._changed.set()
-
-    def planned(self, plan: Plan) -> None:
-        self._plan, self._step = plan, ""
-        self._changed.set()
-
-    @contextmanager
-    def awaiting_approval(self, plan: Plan) -> Iterator[None]:
-        how = (
-            f"To run this plan, comment `@{self._bot} approve`, or resume the flow run. "
-            f"To change it, say how. To drop it, comment `@{self._bot} stop`."
-        )
-        self._hold(Status("Waiting for approval", f"{_whole(plan)}\n\n{how}"))
-        yield
-        self._held = None
-        self._changed.set()
-
-    def awaiting_answer(self) -> None:
-        how = f"Answer my question in a comment. To drop the work, comment `@{self._bot} stop`."
-        self._hold(Status("Waiting for an answer", how))
+    def show(self, event: Event) -> None:
+        drop = f"comment `@{self._bot} stop`."
+        match event:
+            case Step(text) if text != self._step:
+                self._step = text
+                self._changed.set()
+            case NodeChanged(name, state):
+                self._nodes[name] = state
+                self._changed.set()
+            case PlanReady(plan):
+                self._plan, self._step = plan, ""
+                self._changed.set()
+            case AwaitingApproval(plan):
+                how = (
+                    f"To run this plan, comment `@{self._bot} approve`, or resume the flow run. "
+                    f"To change it, say how. To drop it, {drop}"
+                )
+                self._hold(Status("Waiting for approval", f"{_whole(plan)}\n\n{how}"))
+            case Approved():
+                self._held = None
+                self._changed.set()
+            case AwaitingAnswer():
+                how = f"Answer my question in a comment. To drop the work, {drop}"
+                self._hold(Status("Waiting for an answer", how))
+            case Finished(result):
+                self._finish(result)
 
     def awaiting_comeback(self, why: str, until: datetime | None) -> None:
         when = f"at {until.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if until else "once that is over"
@@ -145,7 +157,7 @@ class Progress(Frontend):
     def deleted(self) -> None:
         self._hold(DELETED)
 
-    def finished(self, result: Result) -> None:
+    def _finish(self, result: Result) -> None:
         if result.success:
             self._hold(self._done(result))
             return
@@ -188,7 +200,7 @@ class Progress(Frontend):
         nodes = self._plan.nodes if self._plan else ()
         rows = [
             f"- {MARKS.get(self._nodes.get(node.id, 'waiting'), '⏳')} "
-            f"{code(node.id)} {code(describe(node))}"
+            f"{code(node.id)} {code(node.does)}"
             for node in nodes[:LISTED]
         ]
         return "\n".join(rows + [f"- and {len(nodes) - LISTED} more"] * (len(nodes) > LISTED))
@@ -213,10 +225,7 @@ class Progress(Frontend):
                 logging.getLogger(__name__).warning("No status comment: %s", line(str(error), 500))
 
 
-def _whole(plan: Plan) -> str:
-    """All of the plan, because people approve exactly what they see. Diffs stand apart."""
-    diffs = [fenced(node.diff, "diff") for node in plan.nodes if isinstance(node, PatchNode)]
-    rest = plan.model_dump_json(
-        indent=2, exclude_none=True, exclude={"nodes": {"__all__": {"diff"}}}
-    )
-    return "\n\n".join([fenced(rest, "json"), *diffs])
+def _whole(plan: PlanOutline) -> str:
+    """Write out all of the plan, as people approve exactly what they see. Diffs stand apart."""
+    diffs = [fenced(node.diff, "diff") for node in plan.nodes if node.diff is not None]
+    return "\n\n".join([fenced(plan.json, "json"), *diffs])

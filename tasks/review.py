@@ -47,7 +47,7 @@ def _side_by_side(
     def one(place: int) -> T:
         name = f"{noun} {place + 1} of {len(work)}"
         services.raise_if_stopped()
-        services.frontend.step(f"{verb} {name}")
+        services.step(f"{verb} {name}")
         result: T = task_named(task, name)(services, lambda: work[place]())
         return result
 

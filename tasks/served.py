@@ -178,7 +178,7 @@ def open_unattended(options: Options | None, credentials: str, llm: str) -> Iter
         open_services(options, credentials, llm) as services,
         rescheduling(context.flow_run, services, progress),
     ):
-        services.served, services.advice = True, Advice.of(settings, credentials, llm)
+        services.advice = Advice.of(settings, credentials, llm)
         yield services
 
 

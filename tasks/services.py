@@ -1,6 +1,5 @@
 """The body of every flow: its services, its lease, and how an error leaves it."""
 
-import logging
 import traceback
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -16,18 +15,20 @@ from prefect_gitea.agent.services import Services
 from prefect_gitea.blocks.credentials import GiteaCredentials
 from prefect_gitea.blocks.llm import LLM
 from prefect_gitea.errors import BudgetError, PrefectAwayError, StoppedError
+from prefect_gitea.events import ErrorRaised, Finished
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.result import Result, RunError
 from prefect_gitea.retry import RetryPolicy
 from prefect_gitea.runs.pages import cost_page
+from prefect_gitea.scope import scoped
 from prefect_gitea.settings import Options, Settings
-from prefect_gitea.story import Story, tell
+from prefect_gitea.story import writer
 from prefect_gitea.tasks.artifacts import publish
 from prefect_gitea.tasks.daily import DailyBudget
 from prefect_gitea.tasks.events import emit_here
 from prefect_gitea.tasks.expiry import expire
 from prefect_gitea.tasks.lease import TRUSTED_SECONDS, Lease
-from prefect_gitea.tasks.logs import story_of
+from prefect_gitea.tasks.logs import RunLog, prefect_log
 from prefect_gitea.tasks.outage import explained, flow_retries
 from prefect_gitea.tasks.states import reason
 
@@ -38,20 +39,26 @@ def open_services(
 ) -> Iterator[Services]:
     """The flow's services. Whatever fails inside leaves as a RunError without our credentials."""
     settings, run_id = Settings.current().overlaid(options), flow_run.id or ""
-    services = Services(
-        settings,
-        Frontend.current(),
-        load_gitea=partial(GiteaCredentials.resolve, settings, credentials),
-        load_model=lambda name: LLM.resolve(settings, name or llm),
-        log=lambda text: story.tell(services.worded(text)),
-        flow_run_id=run_id,
-        flow_run_url=url_for("flow-run", obj_id=run_id),
-    )
-    story: Story = story_of(services)
-    if settings.daily_tokens or settings.daily_repo_tokens:
-        services.meter.shared = DailyBudget(services)
-    with story.active(), flow_retries(settings.patience), _concluding(services):
-        yield services
+    frontend = Frontend.current()
+    with prefect_log(quiet=frontend.served and not settings.verbose) as write:
+
+        def without_paths(level: int, text: str) -> None:
+            write(level, services.advice.without_paths(text) if services.advice else text)
+
+        log = RunLog(without_paths, lambda text: services.screen.mask(text))
+        services = Services(
+            settings,
+            frontend,
+            load_gitea=partial(GiteaCredentials.resolve, settings, credentials),
+            load_model=lambda name: LLM.resolve(settings, name or llm),
+            open_log=lambda _: log,
+            flow_run_id=run_id,
+            flow_run_url=url_for("flow-run", obj_id=run_id),
+        )
+        if settings.daily_tokens or settings.daily_repo_tokens:
+            services.meter.shared = DailyBudget(services)
+        with scoped(writer, log.add), flow_retries(settings.patience), _concluding(services):
+            yield services
 
 
 @contextmanager
@@ -69,14 +76,14 @@ def _concluding(services: Services) -> Iterator[None]:
             expire(services)
             yield
     except RunError as failed:
-        services.frontend.finished(failed.result)
+        services.emit(Finished(failed.result))
         _report_failure(services, failed.result)
         raise
     except Exception as raised:
         if (error := explained(raised)) is not raised and not error.passing:
-            tell(traceback.format_exc(), level=logging.ERROR)
+            services.emit(ErrorRaised(traceback.format_exc()))
         result = services.result([str(error)])
-        services.frontend.finished(result)
+        services.emit(Finished(result))
         if isinstance(error, StoppedError):
             lease.end_as(Cancelled())
         else:
@@ -91,7 +98,7 @@ def _concluding(services: Services) -> Iterator[None]:
         raise
     except BaseException:
         services.stop.set()
-        services.frontend.finished(services.result(["The run was interrupted."]))
+        services.emit(Finished(services.result(["The run was interrupted."])))
         raise
     finally:
         if not services.draft.repos:  # A campaign's table has the cost of its runs.
@@ -101,5 +108,6 @@ def _concluding(services: Services) -> Iterator[None]:
 
 
 def _report_failure(services: Services, result: Result) -> None:
-    tell("The run failed.", "\n\n".join([*result.errors, result.text]), logging.ERROR)
+    why = "\n\n".join([*result.errors, result.text])
+    services.emit(ErrorRaised(f"The run failed.\n{why}"))
     emit_here(services, "run.failed", reason(result))

@@ -15,8 +15,9 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.runtime import flow_run
 
+from prefect_gitea.events import Event, NodeChanged
 from prefect_gitea.flows.solve import solve
-from prefect_gitea.frontend import Frontend, NodeState
+from prefect_gitea.frontend import Frontend
 from prefect_gitea.runs.plan.graph import Plan
 from prefect_gitea.settings import Options
 
@@ -29,8 +30,9 @@ class Clock(Frontend):
         super().__init__()
         self.times: list[float] = []
 
-    def node_changed(self, name: str, state: NodeState) -> None:
-        self.times.append(time.perf_counter())
+    def show(self, event: Event) -> None:
+        if isinstance(event, NodeChanged):
+            self.times.append(time.perf_counter())
 
 
 def repository(parent: Path, files: int = 1) -> Path:

@@ -16,7 +16,8 @@ from mcp.server.stdio import stdio_server
 
 from prefect_gitea.agent.tools.toolbox import Tool
 from prefect_gitea.cli.mcp.tools import McpTools
-from prefect_gitea.frontend import Frontend, NodeState
+from prefect_gitea.events import Event, NodeChanged, Notice, Step
+from prefect_gitea.frontend import Frontend
 from prefect_gitea.safety.policy import Tier
 
 QUIET_SECONDS = 10
@@ -95,11 +96,13 @@ class _Progress(Frontend):
                 return
             await context.session.report_progress(number, message=step)
 
-    def say(self, text: str) -> None:
+    def show(self, event: Event) -> None:
+        match event:
+            case Notice(text) | Step(text):
+                self._send(text)
+            case NodeChanged(name, state):
+                self._send(f"{name} {state}")
+
+    def _send(self, text: str) -> None:
         if text and not self.stop.is_set():
             self._loop.call_soon_threadsafe(self.steps.put_nowait, self._redact(text))
-
-    step = say
-
-    def node_changed(self, name: str, state: NodeState) -> None:
-        self.say(f"{name} {state}")

@@ -51,9 +51,9 @@ class McpTools:
     def call(self, name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
         """The text of the result, and whether it is an error."""
         services, screen = self._services, self._services.screen
-        stop, observers = Frontend.current().stop, services.extensions.observers
+        stop, emit = Frontend.current().stop, services.emit
         runner = CallRunner(
-            self._toolbox, services.policy, observers, None, stop, LONGEST_RESULT, lambda _: None
+            self._toolbox, services.policy, emit, None, stop, LONGEST_RESULT, lambda _: None
         )
         try:
             call = restored_call(screen, ToolCall(id=name, name=name, arguments=arguments))

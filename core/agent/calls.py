@@ -1,7 +1,6 @@
 """Running the calls of one turn: reads side by side, everything else alone and in order."""
 
 import contextvars
-import logging
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -15,18 +14,12 @@ from pydantic_core import to_json
 from prefect_gitea.agent.tools.reading import HEADING
 from prefect_gitea.agent.tools.toolbox import Tool, Toolbox
 from prefect_gitea.errors import AgentError, ArgumentError, BudgetError, StoppedError, WaitError
+from prefect_gitea.events import Emit, ToolFinished
 from prefect_gitea.llm.budget import LARGEST_CONVENTIONS, clip_bytes
 from prefect_gitea.llm.messages import ToolCall
-from prefect_gitea.observer import Observer
 from prefect_gitea.safety.policy import Policy, Tier
-from prefect_gitea.story import tell, untold
-
-log = logging.getLogger(__name__)
 
 PARALLEL_READS = 8
-TOLD_ARGUMENTS = 2_000
-TOLD_RESULT = 300
-"""In bytes. The journal has the whole result."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +39,7 @@ RunCall = Callable[[ToolCall, Callable[[], CallRecord]], CallRecord]
 class CallRunner:
     toolbox: Toolbox
     policy: Policy
-    observers: Sequence[Observer]
+    emit: Emit
     run_call: RunCall | None
     stop: threading.Event
     longest_result: int
@@ -69,8 +62,7 @@ class CallRunner:
         try:
             tool = self._admitted(call)
             self.on_admitted(tool)
-            with untold():
-                result = tool.run(dict(call.arguments))
+            result = tool.run(dict(call.arguments))
             shown = tool.shown(result) if tool.shown else result
             text, failed = shown if isinstance(shown, str) else as_json(shown), False
         except (StoppedError, BudgetError, WaitError):
@@ -80,12 +72,9 @@ class CallRunner:
                 raise  # The model could only go on without the answer. A resumed run gets it.
             expected = isinstance(error, AgentError)
             text, failed = str(error) if expected else f"{type(error).__name__}: {error}", True
-            self._tell("on_error", call, error)
+            self.emit(ToolFinished(call.name, call.arguments, text, error=error))
         else:
-            self._tell("on_result", call, result)
-        asked = f"{call.name} {clip_bytes(as_json(call.arguments), TOLD_ARGUMENTS)}"
-        level = logging.WARNING if failed else logging.INFO
-        tell(f"{asked}{' failed' * failed}", clip_bytes(text, TOLD_RESULT), level)
+            self.emit(ToolFinished(call.name, call.arguments, text, result))
         return CallRecord(call.id, call.name, self._clipped(text), failed, turn)
 
     def _clipped(self, text: str) -> str:
@@ -100,13 +89,6 @@ class CallRunner:
         tool = self.toolbox[call.name]
         self.policy.require(tool.name, tool.tier, as_json(call.arguments))
         return tool
-
-    def _tell(self, event: str, call: ToolCall, outcome: Any) -> None:
-        for observer in self.observers:
-            try:
-                getattr(observer, event)(call.name, call.arguments, outcome)
-            except Exception:  # the call has had its effect, and the model must still learn so
-                log.exception("An observer failed on %s", call.name)
 
 
 class Turn:

@@ -123,7 +123,7 @@ class Chat:
                 toolbox,
                 policy or services.policy,
                 max_steps=services.settings.max_steps,
-                observers=services.extensions.observers,
+                emit=services.emit,
                 before_turn=before_turn,
                 on_turn=after_turn,
                 on_admitted=admitted,

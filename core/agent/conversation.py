@@ -15,6 +15,7 @@ from prefect_gitea.agent.tools import gitea_actions as actions
 from prefect_gitea.agent.tools.gitea_actions import LazyTools, search
 from prefect_gitea.agent.tools.toolbox import Tool, Toolbox
 from prefect_gitea.errors import AgentError
+from prefect_gitea.events import TextStreamed
 from prefect_gitea.gitea.responses import trimmed
 from prefect_gitea.llm.budget import conventions_budget
 from prefect_gitea.llm.messages import Message, Model, ToolCall
@@ -118,7 +119,7 @@ class Conversation:
 
     def _show(self, text: str) -> None:
         self._mid_line = not text.endswith("\n")
-        self._services.frontend.stream(text)
+        self._services.emit(TextStreamed(text))
 
     def _end_line(self) -> None:
         if self._mid_line:

@@ -11,6 +11,7 @@ from prefect_gitea.agent.tools.toolbox import Tool, Toolbox
 from prefect_gitea.agent.trimming import fitted, tokens_in
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import BudgetError, ContextError
+from prefect_gitea.events import Emit, discard
 from prefect_gitea.llm.messages import (
     Message,
     Model,
@@ -20,7 +21,6 @@ from prefect_gitea.llm.messages import (
     Usage,
     estimate_tokens,
 )
-from prefect_gitea.observer import Observer
 from prefect_gitea.safety.policy import Policy
 
 LONGEST_CIRCLE = 4
@@ -102,7 +102,7 @@ def converse(
     *,
     max_steps: int,
     schema: dict[str, object] | None = None,
-    observers: Sequence[Observer] = (),
+    emit: Emit = discard,
     offered: Callable[[], Iterable[Tool]] | None = None,
     on_text: Callable[[str], None] | None = None,
     before_turn: Callable[[int], Transcript] | None = None,
@@ -120,7 +120,7 @@ def converse(
     """
     longest = min(LONGEST_RESULT, model.context_tokens)
     runner = CallRunner(
-        toolbox, policy, observers, run_call, stop or threading.Event(), longest, on_admitted
+        toolbox, policy, emit, run_call, stop or threading.Event(), longest, on_admitted
     )
     room = model.context_tokens - min(REPLY_TOKENS, model.context_tokens // 5)
     transcript = start if isinstance(start, Transcript) else Transcript(tuple(start))

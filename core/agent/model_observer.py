@@ -13,6 +13,7 @@ from prefect_gitea.agent.services import GiteaBlock, ModelBlock, Services
 from prefect_gitea.agent.tools.gitea_actions import COMMON, LazyTools, search
 from prefect_gitea.agent.tools.toolbox import Toolbox
 from prefect_gitea.errors import AgentError, UsageError
+from prefect_gitea.events import Event, Notice
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.gitea.responses import trimmed
 from prefect_gitea.llm.budget import clip_bytes
@@ -24,6 +25,12 @@ log = logging.getLogger(__name__)
 
 SPARE_STEPS = 3
 """Turns beyond one for each action: for searches, and for the answer."""
+
+
+class _Warnings(Frontend):
+    def show(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            log.warning(event.text)
 
 
 class ModelObserver:
@@ -60,7 +67,7 @@ class ModelObserver:
 
     def _react(self, name: str, arguments: dict[str, Any], outcome: str) -> None:
         services = Services(
-            self._settings, Frontend(), lambda: self._credentials, lambda _: self._llm, log.warning
+            self._settings, _Warnings(), lambda: self._credentials, lambda _: self._llm
         )
         try:
             with closing(services), services.gitea:

@@ -11,6 +11,7 @@ from prefect_gitea.advice import Advice
 from prefect_gitea.agent.tools.extensions import Extensions
 from prefect_gitea.agent.tools.toolbox import Tool, Toolbox
 from prefect_gitea.errors import StoppedError, UsageError
+from prefect_gitea.events import Emit, Event, Finished, Notice, Step, discard, observing
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.llm.cache import ReplyCache
@@ -47,7 +48,7 @@ class Services:
         frontend: Frontend,
         load_gitea: Callable[[], GiteaBlock],
         load_model: Callable[[str | None], ModelBlock],
-        log: Callable[[str], None] = lambda _: None,
+        open_log: Callable[[Screen], Emit] = lambda _: discard,
         flow_run_id: str = "",
         flow_run_url: str | None = None,
     ) -> None:
@@ -60,8 +61,7 @@ class Services:
         self.cache = ReplyCache(settings.home / "replies", settings.cache_megabytes, settings.fresh)
         self.flow_run_id = flow_run_id
         self.flow_run_url = flow_run_url
-        self.served = False
-        """The flow runs for a request on Gitea, and not for whoever started its process."""
+        self.served = frontend.served
         self.advice: Advice | None = None
         """Rewords errors, if whoever reads them has no command line."""
         self.repo: str | None = None
@@ -71,20 +71,29 @@ class Services:
         self.draft = ResultDraft()
         self._load_gitea = load_gitea
         self._load_model = load_model
-        self._log = log
         self._models: dict[str | None, tuple[ModelBlock | None, Model]] = {}
         self._lock = threading.Lock()
         self._tools: list[Tool] | None = None
         self._servers = ExitStack()
         self.extensions = Extensions.current()
+        observers = map(observing, self.extensions.observers)
+        self._subscribers = (*observers, open_log(self.screen), frontend.show)
 
     def close(self) -> None:
         self._servers.close()
 
+    def emit(self, event: Event) -> None:
+        """Pass an event to the user's observers, the flow run's log and the front end."""
+        if isinstance(event, Notice):
+            event = Notice(self.screen.scrub(event.text))
+        for subscriber in self._subscribers:
+            subscriber(event)
+
     def say(self, text: str) -> None:
-        """Tell the user, and the flow run's log."""
-        self._log(text := self.screen.scrub(text))
-        self.frontend.say(text)
+        self.emit(Notice(text))
+
+    def step(self, text: str) -> None:
+        self.emit(Step(text))
 
     def worded(self, error: str) -> str:
         """An error as it may leave the process, with advice that works where it is read."""
@@ -141,7 +150,7 @@ class Services:
 
     def _gateway(self, adapter: Model) -> Gateway:
         cache = None if self.settings.no_cache else self.cache
-        return Gateway(adapter, self.screen, self.meter, cache)
+        return Gateway(adapter, self.screen, self.meter, cache, self.emit)
 
     @cached_property
     def has_model(self) -> bool:
@@ -187,5 +196,5 @@ class Services:
         if errors:
             self.cache.forget_all()
             raise RunError(result)
-        self.frontend.finished(result)
+        self.emit(Finished(result))
         return result

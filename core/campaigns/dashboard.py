@@ -10,6 +10,7 @@ from prefect_gitea.campaigns.picking import Repository, Secrecy
 from prefect_gitea.campaigns.request import Campaign
 from prefect_gitea.campaigns.rollout import Rollout
 from prefect_gitea.errors import GiteaError, UsageError
+from prefect_gitea.events import Finished
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.llm.messages import Usage
 from prefect_gitea.markdown import MARK, code, inert, line, prose
@@ -117,7 +118,7 @@ def conclude(rollout: Rollout) -> Result:
     result = services.result(errors).model_copy(update=spent)
     if errors:
         raise RunError(result)
-    services.frontend.finished(result)
+    services.emit(Finished(result))
     return result
 
 

@@ -18,7 +18,7 @@ from prefect_gitea.gitea.exchange import Confinement, Exchange
 from prefect_gitea.safety.screen import map_texts
 
 if TYPE_CHECKING:
-    from prefect_gitea.observer import Observer
+    from prefect_gitea.events import Observer
 
 
 @dataclass(frozen=True)

@@ -5,54 +5,27 @@ import httpx2
 
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, ModelError
+from prefect_gitea.events import Emit, ModelReplied, PromptSent, discard
 from prefect_gitea.llm.budget import profile_of
 from prefect_gitea.llm.cache import ReplyCache
 from prefect_gitea.llm.messages import Message, Model, Reply, Request, Usage, estimate_usage
 from prefect_gitea.llm.meter import Meter
 from prefect_gitea.llm.screening import screened
 from prefect_gitea.safety.screen import Screen
-from prefect_gitea.story import Story, tell
 
 _AWAY = (ConnectionError, TimeoutError, httpx.TransportError, httpx2.TransportError)
-
-
-class Narrator:
-    def __init__(self) -> None:
-        self._kept: set[str] = set()
-
-    def asked(self, request: Request) -> None:
-        if story := Story.current():
-            story.keep_prompt(self._prompt(request))
-
-    def replied(self, reply: Reply) -> None:
-        usage, calls = reply.usage, ", ".join(call.name for call in reply.tool_calls)
-        paid = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-        tell(
-            f"The model {f'calls {calls}' if calls else 'says'} "
-            f"({'from the reply cache' if usage.cached_tokens else paid})",
-            reply.text,
-        )
-
-    def _prompt(self, request: Request) -> str:
-        """The request as text. A conversation is sent whole each turn, and is kept only once."""
-        messages = request.messages
-        replied = max((n for n, m in enumerate(messages, 1) if m.role == "assistant"), default=0)
-        keys = [digest(message.role, message.content) for message in messages]
-        known = {n for n in range(replied) if keys[n] in self._kept or messages[n].tool_calls}
-        self._kept.update(keys)
-        parts = [f"[{len(known)} earlier messages]"] if known else []
-        return "\n".join(parts + [_text(m) for n, m in enumerate(messages) if n not in known])
-
-
-def _text(message: Message) -> str:
-    return f"[{message.role}]\n{message.content}" + "\n[an image]" * len(message.images)
 
 
 class Gateway:
     """A model as a flow uses it. Only an adapter with an `identity` has its replies cached."""
 
     def __init__(
-        self, adapter: Model, screen: Screen, meter: Meter, cache: ReplyCache | None = None
+        self,
+        adapter: Model,
+        screen: Screen,
+        meter: Meter,
+        cache: ReplyCache | None = None,
+        emit: Emit = discard,
     ) -> None:
         self.name = adapter.name
         self.profile = profile_of(adapter)
@@ -60,7 +33,8 @@ class Gateway:
         self._screen = screen
         self._meter = meter
         self._cache = cache
-        self._narrator = Narrator()
+        self._emit = emit
+        self._sent: set[str] = set()
 
     @property
     def context_tokens(self) -> int:
@@ -70,14 +44,16 @@ class Gateway:
         return screened(self._screen, request, self._answer)
 
     def _answer(self, request: Request) -> Reply:
-        self._narrator.asked(request)
+        self._emit(PromptSent(self._unsent(request)))
         self._meter.admit()
         if self._cache and (identity := getattr(self._adapter, "identity", None)):
             reply = self._cache.answer(identity, request, self._ask)
         else:
             reply = self._ask(request)
         self._meter.spend(reply.usage)
-        self._narrator.replied(reply)
+        usage, tools = reply.usage, [call.name for call in reply.tool_calls]
+        cached = bool(usage.cached_tokens)
+        self._emit(ModelReplied(reply.text, tools, usage.input_tokens, usage.output_tokens, cached))
         return reply
 
     def _ask(self, request: Request) -> Reply:
@@ -92,3 +68,17 @@ class Gateway:
         usage = estimate_usage(request, reply) if reply.usage == Usage() else reply.usage
         usage = usage if usage.models else usage.of_model(self.name)
         return reply.model_copy(update={"usage": usage})
+
+    def _unsent(self, request: Request) -> str:
+        """Write the request as text, less the messages that an earlier turn has sent."""
+        messages = request.messages
+        replied = max((n for n, m in enumerate(messages, 1) if m.role == "assistant"), default=0)
+        keys = [digest(message.role, message.content) for message in messages]
+        known = {n for n in range(replied) if keys[n] in self._sent or messages[n].tool_calls}
+        self._sent.update(keys)
+        parts = [f"[{len(known)} earlier messages]"] if known else []
+        return "\n".join(parts + [_text(m) for n, m in enumerate(messages) if n not in known])
+
+
+def _text(message: Message) -> str:
+    return f"[{message.role}]\n{message.content}" + "\n[an image]" * len(message.images)

@@ -111,7 +111,7 @@ class Trees:
         base = self._builds[self.pull.base]
         if not self._setup or self._base_failed:
             return base
-        self._services.frontend.step(f"Running setup on {commit[:10]}")
+        self._services.step(f"Running setup on {commit[:10]}")
         with self._copy(base, commit) as tree:
             assert tree.shell
             if (outcome := tree.shell.run(self._setup, setup=True)).ok:
@@ -155,7 +155,7 @@ class Trees:
         with clone.open(base, untouched=True) as workspace:
             self._setup = command = workspace.config.setup
             if command:
-                self._services.frontend.step(f"Running setup: {command}")
+                self._services.step(f"Running setup: {command}")
             try:
                 workspace.set_up()
             except StoppedError:
@@ -170,7 +170,7 @@ class Trees:
 
 @contextmanager
 def open_trees(services: Services, pull: Pull, trusted: bool) -> Iterator[Trees]:
-    services.frontend.step("Checking the pull request out")
+    services.step("Checking the pull request out")
     parent = services.settings.home.resolve() / "reviews"
     parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     for left in parent.iterdir():

@@ -7,6 +7,7 @@ from pathlib import Path
 from prefect_gitea.agent.services import Services
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, UsageError
+from prefect_gitea.events import WorkStarted
 from prefect_gitea.result import RunError
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import NodeEnded, PlanMade, RunFinished, RunOpened
@@ -17,7 +18,6 @@ from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.journal import Journal
 from prefect_gitea.runs.plan.graph import CommandNode
 from prefect_gitea.runs.targets import Target
-from prefect_gitea.story import tell
 from prefect_gitea.workspace.codemap.code_map import CodeMap
 from prefect_gitea.workspace.config import PATH
 from prefect_gitea.workspace.patch import Limits
@@ -33,7 +33,7 @@ def open_run(services: Services, job: Job, asked: RunOpened, journal: Journal) -
         raise UsageError("Nothing to do: give a goal, --issue N or --plan FILE.")
     job = in_session(job, asked, begun or asked) if settings.session else job
     services.meter.add(journal.usage())
-    services.frontend.step("Opening the workspace")
+    services.step("Opening the workspace")
     with _state_folder(settings.home, journal, job) as state, ExitStack() as stack:
         target: Target = (
             InClone(job, services, state) if job.repo else InCopy(job, services, state, journal)
@@ -41,8 +41,7 @@ def open_run(services: Services, job: Job, asked: RunOpened, journal: Journal) -
         opened = target.open(begun or asked, resumed=bool(begun))
         if begun:
             services.say(f"Resuming the unfinished run {journal.id}.")
-        at = f" at {opened.commit[:10]}" if opened.commit else ""
-        tell(f"Working on {opened.repo or opened.folder}{at}. The goal:", opened.goal)
+        services.emit(WorkStarted(str(opened.repo or opened.folder), opened.commit, opened.goal))
         limits = Limits(settings.max_files, services.screen.scrub)
         workspace = stack.enter_context(target.workspace(opened, limits, resumed=bool(begun)))
         if opened != begun:
@@ -90,7 +89,7 @@ def _install(run: Run, rebuilt: bool) -> None:
         return
     marker.unlink(missing_ok=True)
     if workspace.config.setup and not workspace.config.setup_deferred:
-        run.services.frontend.step(f"Running setup: {workspace.config.setup}")
+        run.services.step(f"Running setup: {workspace.config.setup}")
         workspace.set_up()
         workspace.note_installed()
     if failure := workspace.setup_failure:

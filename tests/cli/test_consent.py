@@ -12,8 +12,8 @@ class Person(Frontend):
         super().__init__()
         self.interactive, self.answer, self.heard = answer is not None, answer, []
 
-    def say(self, text):
-        self.heard.append(text)
+    def show(self, event):
+        self.heard.append(event.text)
 
     def confirm(self, question):
         return self.answer

@@ -12,6 +12,7 @@ from prefect import get_client
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.filters import ArtifactFilter
 
+from prefect_gitea.events import Notice
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.tasks.history import read_story
 from tests.support.model import Said, ScriptedModel, call
@@ -146,8 +147,10 @@ def test_a_repositorys_daily_budget_holds_its_next_run_and_no_other(
     assert stale not in [each.name for each in client.read_global_concurrency_limits(200)]
 
     class Operator(Frontend):
-        def say(self, text):
-            said.append((text, len(model.requests)))
+        def show(self, event):
+            if not isinstance(event, Notice):
+                return
+            said.append((event.text, len(model.requests)))
             reset = GlobalConcurrencyLimitUpdate(active_slots=0)
             client.update_global_concurrency_limit(counter, reset)
 

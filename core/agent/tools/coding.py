@@ -190,7 +190,7 @@ class Writer:
     def bash(self, command: str) -> str:
         """Run a command in the workspace's root. No stdin; background jobs end with it."""
         with protecting(self.root, self.protected):
-            outcome = self.shell.run(command, cwd=self.root)
+            outcome = self.shell.run(command, cwd=self.root, quiet=True)
         shown = shortened(self.shell.whole_output(outcome), outcome.log)
         result = f"{shown}\n[exit status {outcome.exit_code}]".lstrip("\n")
         return result + self.rules.unseen_by_command(command)

@@ -9,8 +9,8 @@ from importlib import metadata
 
 from prefect_gitea.agent.tools.toolbox import Handler
 from prefect_gitea.errors import UsageError
+from prefect_gitea.events import Observer
 from prefect_gitea.llm.messages import Model
-from prefect_gitea.observer import Observer
 from prefect_gitea.scope import scoped
 
 ENTRY_POINTS = "prefect_gitea.extensions"

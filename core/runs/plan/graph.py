@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from prefect_gitea.errors import ArgumentError
+from prefect_gitea.events import NodeOutline, PlanOutline
 
 _REFERENCE = re.compile(r"\$\{([\w-]+)((?:\.[\w-]+)+)\}")
 
@@ -178,6 +179,24 @@ class Plan(_Part):
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2, exclude_none=True)
+
+    def outline(self) -> PlanOutline:
+        nodes = [
+            NodeOutline(
+                node.id,
+                node.kind,
+                describe(node),
+                node.depends_on,
+                node.files or (),
+                node.validation,
+                node.diff if isinstance(node, PatchNode) else None,
+            )
+            for node in self.nodes
+        ]
+        rest = self.model_dump_json(
+            indent=2, exclude_none=True, exclude={"nodes": {"__all__": {"diff"}}}
+        )
+        return PlanOutline(self.title, self.summary, self.verify, nodes, rest)
 
 
 def describe(node: Node) -> str:

@@ -122,12 +122,19 @@ class Shell:
         """A folder outside the workspace that commands may write and that lasts for the run."""
 
     def run(
-        self, command: str, *, cwd: Path | None = None, setup: bool = False, trusted: bool = False
+        self,
+        command: str,
+        *,
+        cwd: Path | None = None,
+        setup: bool = False,
+        trusted: bool = False,
+        quiet: bool = False,
     ) -> Outcome:
         """Run a command.
 
         `setup` has the allowed hosts even with the network off, and what the operator passes to it.
         `trusted` is for the base branch's own set-up alone, and opens every public host.
+        `quiet` emits no event, for a caller that reports the outcome itself.
         """
         self._raise_if_stopped()
         folder = (self._root / (cwd or "")).resolve()
@@ -141,7 +148,8 @@ class Shell:
                     launcher = [*mounts, *wiring.options, "--", *INIT, *wiring.launcher]
                     outcome = self._run(launcher, wiring, command, folder, setup)
         ended = f"exit status {outcome.exit_code}, {time.monotonic() - began:.1f} s"
-        tell(f"$ {command}  ({ended})", outcome.output)
+        if not quiet:
+            tell(f"$ {command}  ({ended})", outcome.output)
         return outcome
 
     @property

@@ -11,6 +11,7 @@ from prefect_gitea.agent.conversation import errors_in
 from prefect_gitea.agent.loop import converse
 from prefect_gitea.agent.trimming import REMOVED, fitted, tokens_in
 from prefect_gitea.errors import BudgetError, ContextError, StoppedError
+from prefect_gitea.events import observing
 from prefect_gitea.llm.adapter import EndpointModel
 from prefect_gitea.safety.policy import Policy
 from tests.support.model import Call, Chunks, Raw, Said, call, delta
@@ -153,7 +154,7 @@ def test_observers_see_results_and_errors_even_if_one_of_them_fails(model):
         on_error = on_result
 
     model.script([call("divide", a=4, b=2), call("divide", a=1, b=0)], "Done")
-    assert talk(model, divide, observers=[Faulty()]).finished
+    assert talk(model, divide, emit=observing(Faulty())).finished
     assert seen[0] == ("divide", 2, {"quotient": 2})
     assert isinstance(seen[1][2], ZeroDivisionError)
 

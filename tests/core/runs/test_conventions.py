@@ -4,6 +4,7 @@ from prefect_gitea.frontend import Frontend
 from prefect_gitea.runs.plans import make_plan
 from tests.support.context import opened
 from tests.support.edits import Editing
+from tests.support.events import notices
 from tests.support.model import call
 from tests.support.runs import checkout
 
@@ -19,7 +20,7 @@ FILES = {"web/a.py": f"x = '{'long ' * 4500}'\n", "AGENTS.md": ROOT, "web/AGENTS
 @pytest.mark.parametrize(("context", "whole"), [(128_000, True), (16_000, False)])
 def test_conventions_of_17_kb_arrive_whole_or_the_user_is_told(tmp_path, model, context, whole):
     user, said = Frontend(), []
-    user.say = said.append
+    user.show = notices(said.append)
     model.script(call("read", path="web/a.py"), {"answer": "Nothing."})
     with opened(checkout(tmp_path / "p", FILES), frontend=user, context_tokens=context) as run:
         make_plan(run)

@@ -9,24 +9,15 @@ import pytest
 from prefect_gitea import Extensions, Reply, Tier, Tool, ToolCall
 from prefect_gitea.agent.entries import ToolCalled
 from prefect_gitea.errors import UsageError
-from prefect_gitea.frontend import Frontend
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.plans import make_plan
 from prefect_gitea.settings import Settings
 from tests.support import tracker_mcp
 from tests.support.context import opened, services_for
+from tests.support.events import Listening
 from tests.support.extension import install_extension
 from tests.support.model import call
 from tests.support.runs import checkout
-
-
-class Listening(Frontend):
-    def __init__(self):
-        super().__init__()
-        self.said = []
-
-    def say(self, text):
-        self.said.append(text)
 
 
 @pytest.fixture
