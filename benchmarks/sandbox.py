@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+from prefect_gitea.events import discard
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.shell import open_shell
 
@@ -31,7 +32,7 @@ def main() -> None:
         }
         for name, flags in SHELLS.items():
             settings = Settings.model_validate({"home": folder / "home", **flags})
-            opened = open_shell(root, settings.home / name, settings, threading.Event(), print)
+            opened = open_shell(root, settings.home / name, settings, threading.Event(), discard)
             shell = stack.enter_context(opened)
             if not (trial := shell.run("true")).ok:
                 raise SystemExit(trial.output)

@@ -7,6 +7,7 @@ from pydantic import Field, HttpUrl, SecretStr
 
 from prefect_gitea.blocks.saved import DEFAULT, DefaultBlock, load_saved
 from prefect_gitea.errors import UsageError
+from prefect_gitea.frontend import wording
 from prefect_gitea.gitea.connection import base_url
 from prefect_gitea.settings import Settings
 
@@ -81,8 +82,10 @@ class GiteaCredentials(CredentialsBlock):
         if saved:
             raise UsageError(
                 f"The saved token is for {base_url(saved.url)}, not {given['url']}. "
-                "Set GITEA_ACCESS_TOKEN."
+                f"Set {wording().setting('gitea_access_token')}."
             )
+        if not wording().command_line:
+            raise UsageError("Save a Gitea Credentials block named default.")
         variables = {"url": "GITEA_URL", "token": "GITEA_ACCESS_TOKEN"}
         missing = " and ".join(variable for key, variable in variables.items() if key not in given)
         raise UsageError(f"Set {missing}, or save a Gitea Credentials block named default.")

@@ -11,6 +11,7 @@ from pydantic import Field, SecretStr
 from prefect_gitea.blocks.credentials import LOGO
 from prefect_gitea.blocks.saved import DEFAULT, DefaultBlock, load_saved
 from prefect_gitea.errors import UsageError
+from prefect_gitea.frontend import Frontend, wording
 from prefect_gitea.llm.presets import (
     AZURE,
     MOCK,
@@ -31,6 +32,7 @@ NO_MODEL = (
     "No model is configured. Set OPENAI_BASE_URL and OPENAI_MODEL (and OPENAI_API_KEY if the "
     "endpoint needs one), or choose a preset with -e, or save an LLM block named default."
 )
+NO_BLOCK = "No model is configured. Save an LLM block named default."
 TUNING = {
     "api",
     "context_tokens",
@@ -169,16 +171,20 @@ class LLM(Block):
         return preset_at(self.url)
 
     def _lack(self) -> str | None:
+        words = wording()
         if self._preset is MOCK:
             return None if self.mock_replies else "-e mock needs --mock-replies FILE."
         if self._preset is AZURE and not self.url:
-            return "azure needs your resource's address. Set AZURE_OPENAI_ENDPOINT."
+            address = words.setting("base_url", spelled="AZURE_OPENAI_ENDPOINT")
+            return f"azure needs your resource's address. Set {address}."
         if not self.url:
-            return NO_MODEL
+            return NO_MODEL if words.command_line else NO_BLOCK
         if not self.model_name:
-            return "No model is named. Set OPENAI_MODEL, or pass --model."
+            model = words.setting("model", spelled="OPENAI_MODEL, or pass --model")
+            return f"No model is named. Set {model}."
         if (variable := preset_at(self.url).key_variable) and not self.secrets():
-            return f"{self.executor_name} needs an API key. Set {variable}."
+            key = words.setting("api_keys", spelled=variable)
+            return f"{self.executor_name} needs an API key. Set {key}."
         return None
 
     def _checked(self) -> Self:
@@ -187,7 +193,7 @@ class LLM(Block):
         if self._preset is not MOCK and not is_address(self.url):
             raise UsageError(
                 "The model's address must look like http://host:port/v1, with no login or query "
-                "in it. Check OPENAI_BASE_URL."
+                f"in it. Check {wording().setting('base_url')}."
             )
         if not all(key.isascii() and key.isprintable() for key in self.secrets()):
             raise UsageError("The model's API key holds a character that no key has.")
@@ -201,7 +207,6 @@ class LLM(Block):
     def get_client(self, stop: threading.Event | None = None) -> "Model":
         """The model's adapter. Setting `stop` ends a call in flight and prevents further ones."""
         from prefect_gitea.events import Notice
-        from prefect_gitea.frontend import Frontend
         from prefect_gitea.llm.adapter import EndpointModel
         from prefect_gitea.llm.mock import MockModel
 

@@ -14,6 +14,7 @@ from prefect_gitea.blocks.llm import LLM
 from prefect_gitea.cli.session import require_prefect
 from prefect_gitea.cli.terminal import plain
 from prefect_gitea.errors import AgentError, GiteaError, UsageError
+from prefect_gitea.events import Event, Notice
 from prefect_gitea.llm.adapter import EndpointModel
 from prefect_gitea.llm.budget import profile_of
 from prefect_gitea.llm.messages import Message, Request
@@ -54,9 +55,14 @@ def try_repository(settings: Settings) -> str:
     assert settings.repo
     remote = remote_of(GiteaCredentials.resolve(settings).get_client(), settings.repo)
     base, notes = settings.base or remote.default_branch, list[str]()
+
+    def keep_notice(event: Event) -> None:
+        if isinstance(event, Notice):
+            notes.append(event.text)
+
     (runs := settings.home / "runs").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=runs, ignore_cleanup_errors=True) as state:
-        clone = Clone(remote, Path(state), settings, threading.Event(), notes.append)
+        clone = Clone(remote, Path(state), settings, threading.Event(), keep_notice)
         clone.make()
         if not (commit := clone.checkout.tip(base)):
             raise UsageError(f"{remote.name} has no branch {base}.")

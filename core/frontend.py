@@ -1,17 +1,41 @@
 """Whoever watches a run: a terminal, a comment on Gitea, an MCP client, or nobody."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
-from prefect_gitea import events
-from prefect_gitea.events import Event, NodeState
-from prefect_gitea.result import Result
-from prefect_gitea.runs.plan.graph import Plan
 from prefect_gitea.scope import scoped
 
-__all__ = ["Frontend", "NodeState"]
+if TYPE_CHECKING:  # The blocks import this module, and every `import prefect` loads them.
+    from prefect_gitea.events import Event
+
+
+_VARIABLES = {
+    "gitea_url": "GITEA_URL",
+    "gitea_access_token": "GITEA_ACCESS_TOKEN",
+    "base_url": "OPENAI_BASE_URL",
+}
+
+
+class Wording:
+    """Names a setting, or a way to go on, as the reader of a message can use it.
+
+    These are the command line's words. A front end whose readers have none brings its own.
+    """
+
+    command_line = True
+    retry = "the same command"
+    start_over = "start again with --fresh"
+
+    def setting(self, name: str, value: str = "", *, spelled: str = "") -> str:
+        """Name a field of `Settings`. `spelled` replaces its usual flag or variable."""
+        flag = f"--{name.replace('_', '-')}"
+        return f"{spelled or _VARIABLES.get(name, flag)} {value}".rstrip()
+
+    def without_paths(self, text: str) -> str:
+        """Take out the paths that the reader cannot open."""
+        return text
 
 
 class Frontend:
@@ -21,11 +45,12 @@ class Frontend:
     served = False
     """The run answers a request on Gitea, and not whoever started its process."""
 
-    def __init__(self) -> None:
+    def __init__(self, wording: Wording | None = None) -> None:
+        self.wording = wording or Wording()
         self.stop = threading.Event()
         """Set it to stop the run."""
 
-    def show(self, event: Event) -> None:
+    def show(self, event: "Event") -> None:
         """Render the event, or ignore it."""
 
     def confirm(self, question: str) -> bool:
@@ -39,30 +64,6 @@ class Frontend:
     def ask(self, question: str) -> str:
         return ""
 
-    def step(self, text: str) -> None:
-        self.show(events.Step(text))
-
-    def planned(self, plan: Plan) -> None:
-        self.show(events.PlanReady(plan.outline()))
-
-    @contextmanager
-    def awaiting_approval(self, plan: Plan) -> Iterator[None]:
-        self.show(events.AwaitingApproval(plan.outline()))
-        yield
-        self.show(events.Approved())
-
-    def awaiting_answer(self) -> None:
-        self.show(events.AwaitingAnswer())
-
-    def node_changed(self, name: str, state: NodeState) -> None:
-        self.show(events.NodeChanged(name, state))
-
-    def changed(self, diff: str) -> None:
-        self.show(events.Committing(diff))
-
-    def finished(self, result: Result) -> None:
-        self.show(events.Finished(result))
-
     def active(self) -> AbstractContextManager[None]:
         """Watch the flows that are called inside. Prefect would store a flow's parameter."""
         return scoped(_active, self)
@@ -73,3 +74,8 @@ class Frontend:
 
 
 _active: ContextVar[Frontend] = ContextVar("frontend")
+
+
+def wording() -> Wording:
+    """Return the words of the current front end, for a message that tells its reader what to do."""
+    return Frontend.current().wording

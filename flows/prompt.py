@@ -56,7 +56,7 @@ def prompt(
         model = services.model()
         with (
             open_history(settings.home, settings.session, screen.conceal, settings.fresh) as past,
-            Workbench(directory or Path(), settings, services.stop, services.say) as bench,
+            Workbench(directory or Path(), settings, services.stop, services.emit) as bench,
             TemporaryDirectory(dir=settings.home) as state,
             _journal(services, text, bench.root, repo, past) as journal,
         ):

@@ -165,7 +165,7 @@ class Threads:
         return bool(self._running)
 
     def start(self, repository: Repository, flow: Callable[[], object]) -> None:
-        self._running[repository] = nobody = Frontend()
+        self._running[repository] = nobody = Frontend(self._rollout.services.frontend.wording)
         with nobody.active():
             future = self._pool.submit(contextvars.copy_context().run, flow)
         future.add_done_callback(lambda done: self._ended.put((repository, done)))

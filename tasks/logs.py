@@ -29,6 +29,7 @@ from prefect_gitea.events import (
     Event,
     ModelReplied,
     NodeBlocked,
+    NodeChanged,
     Notice,
     PromptSent,
     ToolFinished,
@@ -72,9 +73,9 @@ class RunLog:
     def __call__(self, event: Event) -> None:
         match event:
             case Notice(text):
-                self.add(text)
+                self._add(text)
             case WorkStarted(place, commit, goal):
-                self.add(
+                self._add(
                     f"Working on {place}{f' at {commit[:10]}' if commit else ''}. The goal:", goal
                 )
             case PromptSent(text):
@@ -82,27 +83,29 @@ class RunLog:
             case ModelReplied(text, tools, input_tokens, output_tokens, cached):
                 does = f"calls {', '.join(tools)}" if tools else "says"
                 paid = f"{input_tokens:,} tokens in, {output_tokens:,} out"
-                self.add(f"The model {does} ({'from the reply cache' if cached else paid})", text)
+                self._add(f"The model {does} ({'from the reply cache' if cached else paid})", text)
             case ToolFinished(name, arguments, text, error=error):
                 call = f"{name} {clip_bytes(as_json(arguments), ARGUMENTS_BYTES)}"
                 if error is None:
-                    self.add(call, clip_bytes(text, RESULT_BYTES))
+                    self._add(call, clip_bytes(text, RESULT_BYTES))
                 else:
-                    self.add(f"{call} failed", clip_bytes(text, RESULT_BYTES), logging.WARNING)
+                    self._add(f"{call} failed", clip_bytes(text, RESULT_BYTES), logging.WARNING)
             case CommandFinished(command, exit_code, seconds, output):
-                self.add(f"$ {command}  (exit status {exit_code}, {seconds:.1f} s)", output)
+                self._add(f"$ {command}  (exit status {exit_code}, {seconds:.1f} s)", output)
+            case NodeChanged(state="cached"):
+                self._add("It was finished before, and does not run again.")
             case NodeBlocked(parent):
-                self.add(f"Skipped, because {parent} did not complete.")
+                self._add(f"Skipped, because {parent} did not complete.")
             case AttemptMade(number, diff):
-                self.add(f"Attempt {number} makes this change:", diff)
+                self._add(f"Attempt {number} makes this change:", diff)
             case ActionDone(action, output):
-                self.add(f"{action} is done.", output)
+                self._add(f"{action} is done.", output)
             case Delivered(note, diff_stat):
-                self.add(note, diff_stat)
+                self._add(note, diff_stat)
             case ErrorRaised(text):
-                self.add(text, level=logging.ERROR)
+                self._add(text, level=logging.ERROR)
 
-    def add(self, headline: str, body: str = "", level: int = logging.INFO) -> None:
+    def _add(self, headline: str, body: str = "", level: int = logging.INFO) -> None:
         """Write an entry, masked and within the limits."""
         text = "\n".join([headline, body.lstrip("\n")]).strip()
         # The last cut comes after masking, because no rule knows half a secret.

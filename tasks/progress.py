@@ -25,7 +25,7 @@ from prefect_gitea.events import (
     PlanReady,
     Step,
 )
-from prefect_gitea.frontend import Frontend
+from prefect_gitea.frontend import Frontend, Wording
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.status import Status, StatusComment
 from prefect_gitea.gitea.thread import Thread
@@ -60,8 +60,8 @@ class Progress(Frontend):
 
     served = True
 
-    def __init__(self, run: FlowRun) -> None:
-        super().__init__()
+    def __init__(self, run: FlowRun, wording: Wording) -> None:
+        super().__init__(wording)
         self._run = run
         self._bot = ""
         self._step = ""

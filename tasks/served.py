@@ -17,7 +17,6 @@ from prefect.exceptions import ObjectNotFound, Pause
 from prefect.runtime import flow_run
 from prefect.states import Scheduled
 
-from prefect_gitea.advice import Advice
 from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import (
     AgentError,
@@ -35,6 +34,7 @@ from prefect_gitea.tasks.lease import Lease, can_reschedule, is_paused_by_hand
 from prefect_gitea.tasks.outage import explained, retry_prefect
 from prefect_gitea.tasks.progress import REQUEST, Progress
 from prefect_gitea.tasks.services import open_services
+from prefect_gitea.tasks.wording import ServedWording
 from prefect_gitea.workspace.clone import describe_repository
 
 WAITING = "Waiting"
@@ -170,7 +170,7 @@ def open_unattended(options: Options | None, credentials: str, llm: str) -> Iter
     """The services of a served flow, before it is tied to a repository."""
     context, settings = FlowRunContext.get(), served_settings()
     assert context and context.flow_run
-    progress = Progress(context.flow_run)
+    progress = Progress(context.flow_run, ServedWording(settings, credentials, llm))
     with (
         settings.active(),
         progress.active(),
@@ -178,7 +178,6 @@ def open_unattended(options: Options | None, credentials: str, llm: str) -> Iter
         open_services(options, credentials, llm) as services,
         rescheduling(context.flow_run, services, progress),
     ):
-        services.advice = Advice.of(settings, credentials, llm)
         yield services
 
 

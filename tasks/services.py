@@ -20,9 +20,8 @@ from prefect_gitea.frontend import Frontend
 from prefect_gitea.result import Result, RunError
 from prefect_gitea.retry import RetryPolicy
 from prefect_gitea.runs.pages import cost_page
-from prefect_gitea.scope import scoped
+from prefect_gitea.safety.screen import Screen
 from prefect_gitea.settings import Options, Settings
-from prefect_gitea.story import writer
 from prefect_gitea.tasks.artifacts import publish
 from prefect_gitea.tasks.daily import DailyBudget
 from prefect_gitea.tasks.events import emit_here
@@ -42,22 +41,21 @@ def open_services(
     frontend = Frontend.current()
     with prefect_log(quiet=frontend.served and not settings.verbose) as write:
 
-        def without_paths(level: int, text: str) -> None:
-            write(level, services.advice.without_paths(text) if services.advice else text)
+        def open_log(screen: Screen) -> RunLog:
+            return RunLog(write, lambda text: frontend.wording.without_paths(screen.mask(text)))
 
-        log = RunLog(without_paths, lambda text: services.screen.mask(text))
         services = Services(
             settings,
             frontend,
             load_gitea=partial(GiteaCredentials.resolve, settings, credentials),
             load_model=lambda name: LLM.resolve(settings, name or llm),
-            open_log=lambda _: log,
+            open_log=open_log,
             flow_run_id=run_id,
             flow_run_url=url_for("flow-run", obj_id=run_id),
         )
         if settings.daily_tokens or settings.daily_repo_tokens:
             services.meter.shared = DailyBudget(services)
-        with scoped(writer, log.add), flow_retries(settings.patience), _concluding(services):
+        with flow_retries(settings.patience), _concluding(services):
             yield services
 
 

@@ -4,7 +4,6 @@ No task is cached by Prefect. The journal does that, since it has to be written 
 workspace accepts a patch.
 """
 
-import logging
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,12 +19,12 @@ from prefect.states import Completed, Failed
 from prefect_gitea.agent.calls import CallRecord
 from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import AgentError
+from prefect_gitea.events import ErrorRaised
 from prefect_gitea.llm.budget import clip_bytes
 from prefect_gitea.llm.messages import ToolCall
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import PlanMade
 from prefect_gitea.runs.pages import cost_page, diff_page, plan_page
-from prefect_gitea.story import tell
 from prefect_gitea.tasks.artifacts import publish
 from prefect_gitea.tasks.events import emit_here
 from prefect_gitea.tasks.outage import explained
@@ -137,10 +136,10 @@ def _call(services: Services, function: Callable[[], R]) -> R:
         error.args = (services.worded(str(error)),)
         # The output of an attempt's command has been told already.
         why = services.worded(error.failure.what) if isinstance(error, AttemptError) else str(error)
-        tell(why, level=logging.ERROR)
+        services.emit(ErrorRaised(why))
         raise error from None
     except Exception as error:
         failure = explained(error)
-        tell(str(failure) if failure.passing else traceback.format_exc(), level=logging.ERROR)
+        services.emit(ErrorRaised(str(failure) if failure.passing else traceback.format_exc()))
         failure.args = (services.worded(str(failure)),)
         raise failure.with_traceback(error.__traceback__) from None

@@ -11,6 +11,7 @@ from prefect.context import FlowRunContext
 
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import DeniedError
+from prefect_gitea.events import Approved, AwaitingAnswer, AwaitingApproval
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import QuestionAsked
 from prefect_gitea.runs.plan.graph import Plan
@@ -39,11 +40,12 @@ def await_approval(run: Run) -> None:
         )
     run.services.say("Waiting for a go-ahead: resume the flow run.")
     key = f"{_name(plan)}-{run.listener.read_until or 0}-{uuid.uuid4().hex}"
-    with run.services.frontend.awaiting_approval(plan):
-        if flow_run.deployment_id and not flow_run.parent_task_run_id:  # No subflow is suspended.
-            suspend_flow_run(key=key)
-        else:
-            pause_flow_run(key=key, timeout=PAUSE_SECONDS, poll_interval=1)
+    run.services.emit(AwaitingApproval(plan.outline()))
+    if flow_run.deployment_id and not flow_run.parent_task_run_id:  # No subflow is suspended.
+        suspend_flow_run(key=key)
+    else:
+        pause_flow_run(key=key, timeout=PAUSE_SECONDS, poll_interval=1)
+    run.services.emit(Approved())
 
 
 def is_reading(client: SyncPrefectClient, run: FlowRun) -> bool:
@@ -94,7 +96,7 @@ def await_answer(run: Run, question: Question, posted: bool) -> None:
     # No subflow is suspended.
     if posted and context.flow_run.deployment_id and not context.flow_run.parent_task_run_id:
         run.services.say("Waiting for an answer.")
-        run.services.frontend.awaiting_answer()
+        run.services.emit(AwaitingAnswer())
         suspend_flow_run(key=f"question-{run.listener.read_until or 0}-{uuid.uuid4().hex}")
 
 

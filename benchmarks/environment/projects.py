@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from prefect_gitea.events import discard
 from prefect_gitea.runs.delivery import project_check
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.clone import Clone, Remote
@@ -22,7 +23,7 @@ def measure(checkout: Path) -> Iterator[str]:
         settings = Settings(home=Path(home), sandbox="required", network=False)
         remote = Remote("http://gitea.invalid", 1, "bench/project", str(checkout), branch)
         for name in ("first", "second"):
-            clone = Clone(remote, settings.home / name, settings, threading.Event(), print)
+            clone = Clone(remote, settings.home / name, settings, threading.Event(), discard)
             clone.make()
             clone.check_out(branch, commit)
             with clone.open(commit, untouched=True) as workspace:

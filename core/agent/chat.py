@@ -13,6 +13,7 @@ from prefect_gitea.agent.services import Services
 from prefect_gitea.agent.tools.toolbox import Tool, Toolbox
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import BudgetError
+from prefect_gitea.frontend import wording
 from prefect_gitea.journal import Records
 from prefect_gitea.llm.messages import Message, Model, ToolCall
 from prefect_gitea.safety.policy import Policy, Tier
@@ -134,7 +135,7 @@ class Chat:
             if not self.transcript.finished:
                 raise BudgetError(
                     f"The model was not done in {len(self.transcript.steps)} steps. Its work is "
-                    "kept. Raise --max-steps to go on."
+                    f"kept. Raise {wording().setting('max_steps')} to go on."
                 )
 
     def _pass_on(self, said: Sequence[UserMessage]) -> bool:

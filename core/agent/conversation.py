@@ -16,6 +16,7 @@ from prefect_gitea.agent.tools.gitea_actions import LazyTools, search
 from prefect_gitea.agent.tools.toolbox import Tool, Toolbox
 from prefect_gitea.errors import AgentError
 from prefect_gitea.events import TextStreamed
+from prefect_gitea.frontend import wording
 from prefect_gitea.gitea.responses import trimmed
 from prefect_gitea.llm.budget import conventions_budget
 from prefect_gitea.llm.messages import Message, Model, ToolCall
@@ -144,7 +145,8 @@ def errors_in(transcript: Transcript, strict: bool) -> list[str]:
     recovered = 0 if strict else max((c.turn for c in calls if not c.is_error), default=0)
     errors = [f"{c.tool_name}: {c.content}" for c in calls if c.is_error and c.turn >= recovered]
     if transcript.truncated:
-        errors.append("The model's answer was cut off at its token limit. Raise --reply-tokens.")
+        limit = wording().setting("reply_tokens")
+        errors.append(f"The model's answer was cut off at its token limit. Raise {limit}.")
     elif not (transcript.text.strip() or calls):
         errors.append("The model's reply was empty.")
     return errors

@@ -12,6 +12,7 @@ from prefect_gitea.agent.trimming import fitted, tokens_in
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import BudgetError, ContextError
 from prefect_gitea.events import Emit, discard
+from prefect_gitea.frontend import wording
 from prefect_gitea.llm.messages import (
     Message,
     Model,
@@ -141,8 +142,8 @@ def converse(
         if repeats(transcript.steps) >= STOPPED_AFTER:
             raise BudgetError(
                 f"The model keeps calling {reply.tool_calls[0].name} with the same result, though "
-                "it was told so. Its work is kept, and the same command goes on. To get further, "
-                "change --model."
+                f"it was told so. Its work is kept, and {wording().retry} goes on. To get further, "
+                f"change {wording().setting('model')}."
             )
     return transcript
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Protocol
 
-from prefect_gitea.advice import Advice
 from prefect_gitea.agent.tools.extensions import Extensions
 from prefect_gitea.agent.tools.toolbox import Tool, Toolbox
 from prefect_gitea.errors import StoppedError, UsageError
@@ -62,8 +61,6 @@ class Services:
         self.flow_run_id = flow_run_id
         self.flow_run_url = flow_run_url
         self.served = frontend.served
-        self.advice: Advice | None = None
-        """Rewords errors, if whoever reads them has no command line."""
         self.repo: str | None = None
         """The repository that the flow works on, once that is known."""
         self.fence: Callable[[], None] = self.raise_if_stopped
@@ -96,12 +93,13 @@ class Services:
         self.emit(Step(text))
 
     def worded(self, error: str) -> str:
-        """An error as it may leave the process, with advice that works where it is read."""
-        return self.screen.scrub(self.advice.error(error) if self.advice else error)
+        """Make an error fit to leave the process: no credential, and no path of a worker."""
+        return self.screen.scrub(self.frontend.wording.without_paths(error))
 
     def raise_if_stopped(self) -> None:
         if self.stop.is_set():
-            raise StoppedError("The run was stopped. The same command resumes it.")
+            retry = self.frontend.wording.retry.capitalize()
+            raise StoppedError(f"The run was stopped. {retry} resumes it.")
 
     @cached_property
     def gitea(self) -> Gitea:
@@ -190,8 +188,8 @@ class Services:
     def conclude(self, text: str | None = None, errors: Sequence[str] = ()) -> Result:
         """End the flow with its result. With errors that is raised, so that the flow run fails."""
         self.draft.text = self.draft.text if text is None else text
-        if errors and self.advice:
-            self.draft.text = self.advice.note(self.draft.text)
+        if errors:
+            self.draft.text = self.frontend.wording.without_paths(self.draft.text)
         result = self.result(errors)
         if errors:
             self.cache.forget_all()

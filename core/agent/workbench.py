@@ -2,7 +2,6 @@
 
 import tempfile
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +11,7 @@ from prefect_gitea.agent.tools.coding import coding_tools
 from prefect_gitea.agent.tools.reading import FolderRules
 from prefect_gitea.agent.tools.toolbox import Toolbox, built_in, tools_of
 from prefect_gitea.errors import ArgumentError, UsageError
+from prefect_gitea.events import Emit, Notice
 from prefect_gitea.safety.policy import Tier
 from prefect_gitea.safety.web import Browser
 from prefect_gitea.settings import Settings
@@ -30,7 +30,7 @@ class Workbench:
         directory: Path,
         settings: Settings,
         stop: threading.Event,
-        notify: Callable[[str], None],
+        emit: Emit,
     ) -> None:
         self.root = self._checkout = directory.expanduser().resolve()
         if not self.root.is_dir():
@@ -41,7 +41,7 @@ class Workbench:
         self._protected = RepositoryConfig.load(self.root, settings=settings).protected
         self._settings = settings
         self._stop = stop
-        self._notify = notify
+        self._emit = emit
         self._worktree: Worktree | None = None
         self._shell = ExitStack()
 
@@ -58,7 +58,7 @@ class Workbench:
         self._shell.close()
         self._state.cleanup()
         if self._worktree and self._worktree.changed():
-            self._notify(f"Unfinished work stays in the worktree {self._worktree.path}")
+            self._emit(Notice(f"Unfinished work stays in the worktree {self._worktree.path}"))
         elif self._worktree:
             self._worktree.remove()
 
@@ -96,14 +96,14 @@ class Workbench:
     def _move_to(self, root: Path) -> None:
         settings, stop = self._settings, self._stop
         self._shell.close()
-        opening = open_shell(root, Path(self._state.name), settings, stop, self._notify)
+        opening = open_shell(root, Path(self._state.name), settings, stop, self._emit)
         self._current = self._shell.enter_context(opening)
         browser = Browser(settings, self._current.network, lambda: self.written)
         tools = coding_tools(
             root,
             self._current,
             self._protected,
-            rules=FolderRules(root, say=self._notify),
+            rules=FolderRules(root, say=lambda text: self._emit(Notice(text))),
             browser=browser,
             stop=stop,
         )

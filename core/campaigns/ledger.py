@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from prefect_gitea.errors import AgentError, explain
+from prefect_gitea.frontend import wording
 from prefect_gitea.journal import Entry
 from prefect_gitea.llm.messages import Usage
 from prefect_gitea.result import RepoStatus
@@ -116,7 +117,7 @@ class Ledger:
         except ValidationError as error:
             raise AgentError(
                 f"This campaign's record cannot be read ({explain(error)}). A newer release may "
-                "have written it: upgrade, or start again with --fresh."
+                f"have written it: upgrade, or {wording().start_over}."
             ) from None
 
     def row(self, repo: int) -> Row:

@@ -105,15 +105,15 @@ def _obstacle(found: Any) -> str | None:
 
 def objection(services: Services, repo: str, base: str, command: str) -> str | None:
     """Run the command in a clone, with no set-up. Returns how it ended, unless that was with 0."""
-    settings, stop, say = services.settings, services.stop, services.say
+    settings, stop, emit = services.settings, services.stop, services.emit
     (runs := settings.home / "runs").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="only-if-", dir=runs, ignore_cleanup_errors=True) as f:
-        clone = Clone(remote_of(services.gitea, repo), state := Path(f), settings, stop, say)
+        clone = Clone(remote_of(services.gitea, repo), state := Path(f), settings, stop, emit)
         clone.make()
         if not (commit := clone.checkout.tip(base)):
             raise UsageError(f"{repo} has no branch {base}.")
         clone.check_out(base, commit)
-        with open_shell(clone.root, state, settings, stop, say) as shell:
+        with open_shell(clone.root, state, settings, stop, emit) as shell:
             outcome = shell.run(command)
     services.raise_if_stopped()
     if outcome.timed_out:

@@ -14,6 +14,7 @@ from prefect_gitea.campaigns.request import Campaign
 from prefect_gitea.campaigns.turns import Order, Turn, Turns
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, GiteaError, StoppedError, UsageError
+from prefect_gitea.frontend import wording
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.responses import suppress_status
 from prefect_gitea.llm.prompts import render
@@ -282,7 +283,8 @@ class Rollout:
     def _out_of_tokens(self) -> str:
         limit = self.services.settings.max_tokens_total
         return (
-            f"The campaign has used its {limit or 0:,} tokens. Raise --max-tokens-total to go on."
+            f"The campaign has used its {limit or 0:,} tokens. "
+            f"Raise {wording().setting('max_tokens_total')} to go on."
         )
 
     @contextmanager

@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 
 from prefect_gitea.errors import GiteaError, UsageError
+from prefect_gitea.frontend import wording
 from prefect_gitea.gitea.request import ApiRequest
 from prefect_gitea.retry import RetryableError, RetryPolicy
 
@@ -51,9 +52,11 @@ def base_url(given: str) -> str:
     except httpx.InvalidURL:
         url = httpx.URL()
     if url.scheme not in ("http", "https") or not url.host or url.query or url.fragment:
-        raise UsageError("Gitea's address (GITEA_URL) must look like https://git.example.com.")
+        address = wording().setting("gitea_url")
+        raise UsageError(f"Gitea's address ({address}) must look like https://git.example.com.")
     if url.userinfo:
-        raise UsageError("Take the login out of Gitea's address, and set GITEA_ACCESS_TOKEN.")
+        token = wording().setting("gitea_access_token")
+        raise UsageError(f"Take the login out of Gitea's address, and set {token}.")
     return str(url).rstrip("/").removesuffix(API)
 
 
@@ -64,7 +67,8 @@ class Connection:
         self.url = base_url(url)
         self._token = token.strip()
         if not re.fullmatch("[!-~]*", self._token):
-            raise UsageError("The Gitea token (GITEA_ACCESS_TOKEN) holds a space or a non-letter.")
+            named = wording().setting("gitea_access_token")
+            raise UsageError(f"The Gitea token ({named}) holds a space or a non-letter.")
         self._ca_file = Path(ca_file).expanduser().resolve() if ca_file else None
         self._retries = retries
         self._has_answered = False
@@ -119,7 +123,8 @@ class Connection:
             if not found or target == request.target or (response.status == 303 and not reads):
                 place = re.split(f"{API}|[?]", location)[0][:200]
                 raise GiteaError(
-                    f"{self.url} redirects to {place}. If Gitea is there, set GITEA_URL to it.",
+                    f"{self.url} redirects to {place}. "
+                    f"If Gitea is there, set {wording().setting('gitea_url')} to it.",
                     response.status,
                 )
             on_redirect(target)
@@ -186,16 +191,19 @@ class Connection:
     def _unreachable(self, error: httpx.RequestError, in_doubt: bool) -> GiteaError:
         cause = str(error).rstrip(".") or type(error).__name__
         if "CERTIFICATE_VERIFY_FAILED" in cause:
+            ca_file = wording().setting(
+                "gitea_ca_file", spelled="--gitea-ca-file (ca_file in the block)"
+            )
             return GiteaError(
                 f"The certificate of {self.url} is not trusted: {cause}. "
-                "For a private CA, set --gitea-ca-file (ca_file in the block)."
+                f"For a private CA, set {ca_file}."
             )
         passing = "SSL" not in cause or "EOF" in cause
         if in_doubt:
             return GiteaError(
                 f"Gitea at {self.url} did not answer ({cause}). {IN_DOUBT}"
             ).as_passing(passing)
-        advice = "" if self._has_answered else " Check GITEA_URL."
+        advice = "" if self._has_answered else f" Check {wording().setting('gitea_url')}."
         return GiteaError(f"Cannot reach Gitea at {self.url}: {cause}.{advice}").as_passing(passing)
 
 

@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 from prefect_gitea.errors import DeniedError, GiteaError, UsageError
+from prefect_gitea.frontend import wording
 from prefect_gitea.gitea import responses
 from prefect_gitea.gitea.arguments import Arguments
 from prefect_gitea.gitea.catalogue import REPOSITORY, Action
@@ -157,7 +158,8 @@ class Exchange:
     def _explained(self, action: Action, arguments: Arguments, error: GiteaError) -> Any:
         """Explain a refusal: a 404 may be a missing repository, an empty one, or "no"."""
         if error.status == 404 and action.name == "get_version":
-            raise GiteaError(f"There is no Gitea at {self.connection.url}. Check GITEA_URL.", 404)
+            address = wording().setting("gitea_url")
+            raise GiteaError(f"There is no Gitea at {self.connection.url}. Check {address}.", 404)
         if error.status not in (400, 404, 409) or not action.path.startswith(REPOSITORY):
             repository = {}
         elif action.name == "repo_get":

@@ -9,6 +9,7 @@ from http import HTTPStatus
 from typing import Any
 
 from prefect_gitea.errors import GiteaError
+from prefect_gitea.frontend import wording
 from prefect_gitea.gitea.arguments import Arguments
 from prefect_gitea.gitea.catalogue import PLACEHOLDER, Action
 from prefect_gitea.gitea.connection import ApiResponse
@@ -37,7 +38,8 @@ def result(action: Action, response: ApiResponse, url: str) -> Any:
         value = json.loads(response.content or b"null")
     except ValueError:
         raise GiteaError(
-            f"{url} did not answer as Gitea's API does. Check GITEA_URL.", response.status
+            f"{url} did not answer as Gitea's API does. Check {wording().setting('gitea_url')}.",
+            response.status,
         ) from None
     if action.reply == "boolean":
         return True
@@ -77,7 +79,8 @@ def refusal(action: Action, arguments: Arguments, response: ApiResponse, url: st
     if status == 401 and action.group == "users.tokens":
         text = f"Gitea at {url} refused the username and password ({said})."
     elif status == 401:
-        text = f"Gitea at {url} refused the token ({said}). Check GITEA_ACCESS_TOKEN."
+        token = wording().setting("gitea_access_token")
+        text = f"Gitea at {url} refused the token ({said}). Check {token}."
     elif scope := re.search(r"required=\[(.+?)\]", said):
         text = f"The token lacks the scope {scope[1]}, which {action.name} needs. Make a new one."
     else:

@@ -11,6 +11,7 @@ from functools import cached_property
 
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import ContextError, ModelError
+from prefect_gitea.frontend import wording
 from prefect_gitea.llm.api import Quirk, Speaker, Tuning, useful_schema
 from prefect_gitea.llm.assembly import Assembly, Chunk, Ending
 from prefect_gitea.llm.endpoint import Endpoint
@@ -48,17 +49,25 @@ _SIGNS: dict[Quirk, str] = {
 }
 """The words by which a refusal shows each quirk, in the order in which they are tried."""
 _ABOUT_IMAGES = re.compile(r"image|vision|multi.?modal", re.I)
-_CHECK_KEY = "Check the API key."
-_ADVICE: dict[Kind | int | None, str] = {
-    "quota": "The account's credit or quota is used up: add to it, or wait until it renews.",
-    "policy": "The model or its vendor refuses this request, so it is not sent again.",
-    "overflow": "Set --context-tokens to the model's real context size.",
-    None: "Check that it runs, and OPENAI_BASE_URL.",
-    401: _CHECK_KEY,
-    403: _CHECK_KEY,
-    404: "Check --model and OPENAI_BASE_URL.",
-}
-"""By the failure's kind, or else by its status."""
+
+
+def _advice(kind: Kind | None, status: int | None) -> str:
+    """Say what to do about a failure, by its kind or else by its status."""
+    setting = wording().setting
+    match kind, status:
+        case "quota", _:
+            return "The account's credit or quota is used up: add to it, or wait until it renews."
+        case "policy", _:
+            return "The model or its vendor refuses this request, so it is not sent again."
+        case "overflow", _:
+            return f"Set {setting('context_tokens')} to the model's real context size."
+        case _, None:
+            return f"Check that it runs, and {setting('base_url')}."
+        case _, 401 | 403:
+            return f"Check {setting('api_keys', spelled='the API key')}."
+        case _, 404:
+            return f"Check {setting('model')} and {setting('base_url')}."
+    return ""
 
 
 @dataclass
@@ -263,7 +272,7 @@ class EndpointModel:
         offered = ""
         if status == 404 or kind == "unknown model":
             offered = offered_models(self._endpoint, self.name, self._api(call.quirks))
-        parts = [described, tried, pause, _ADVICE.get(kind) or _ADVICE.get(status), offered]
+        parts = [described, tried, pause, _advice(kind, status), offered]
         error = ContextError if kind == "overflow" else ModelError
         return error(" ".join(filter(None, parts)))
 

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import httpx2
 
 from prefect_gitea.errors import StoppedError
+from prefect_gitea.frontend import wording
 from prefect_gitea.llm.assembly import json_or_none
 from prefect_gitea.llm.failures import ExchangeError, NoConnectionError, NoTokenError, reported
 
@@ -96,7 +97,8 @@ class Endpoint:
             with suppress(queue.Empty):
                 return items.get(timeout=0.1)
             if monotonic() > deadline:
-                raise NoTokenError(f"it said nothing for {self.timeout:g} s (--model-timeout)")
+                limit = wording().setting("model_timeout")
+                raise NoTokenError(f"it said nothing for {self.timeout:g} s ({limit})")
 
     def _check_stop(self) -> None:
         if self.stop.is_set():

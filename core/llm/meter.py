@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from prefect_gitea.errors import BudgetError
+from prefect_gitea.frontend import wording
 from prefect_gitea.llm.messages import Usage
 
 DEFAULT_LIMIT = 10_000_000
@@ -35,7 +36,7 @@ class Meter:
         if self.limit is not None and self.total.spent >= self.limit:
             raise BudgetError(
                 f"The run has used {self.total.spent:,} tokens, and its limit is {self.limit:,}. "
-                "Raise --max-tokens-total to go on."
+                f"Raise {wording().setting('max_tokens_total')} to go on."
             )
 
     def admit(self) -> None:

@@ -133,7 +133,7 @@ class Trees:
             relocation.copy_in(build.folder, state, build.parts, build.mentions)
             clone, shell = self._clone(state), None
             if not self.objection:
-                opening = open_shell(clone.root, state, settings, services.stop, services.say)
+                opening = open_shell(clone.root, state, settings, services.stop, services.emit)
                 shell = stack.enter_context(opening)
             # Submodules stay as the base has them: the change could name a private repository.
             clone.checkout.start(BRANCH, commit)
@@ -148,7 +148,7 @@ class Trees:
         return outcome.model_copy(update={"output": outcome.output.replace(f"{tree.root}/", "")})
 
     def _clone(self, state: Path) -> Clone:
-        return Clone(self._remote, state, self._settings, self._services.stop, self._services.say)
+        return Clone(self._remote, state, self._settings, self._services.stop, self._services.emit)
 
     def _set_up(self, clone: Clone, base: str) -> bool:
         """Run the base's `setup`. Returns False if it failed, which a review can do without."""

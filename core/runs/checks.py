@@ -99,7 +99,7 @@ def _context(run: Run) -> CheckContext:
         workspace=run.workspace,
         journal=run.journal,
         timeout=run.services.settings.timeout,
-        step=run.services.frontend.step,
+        step=run.services.step,
         patches=run.journal.patches(),
         base=base,
         written=_written_on_purpose(run),

@@ -9,6 +9,8 @@ from pathlib import Path
 from prefect_gitea.agent.services import Services
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import BlockedError, GiteaError
+from prefect_gitea.events import Committing, Delivered
+from prefect_gitea.frontend import wording
 from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.markdown import fenced, line
 from prefect_gitea.result import Result, ResultDraft
@@ -22,7 +24,6 @@ from prefect_gitea.runs.planning.reply import Answer, Blocked, Words
 from prefect_gitea.runs.pull_request import person
 from prefect_gitea.runs.replies import reply_inline, say_in_thread
 from prefect_gitea.runs.report import Report, RepositoryStyle, refusals
-from prefect_gitea.story import tell
 from prefect_gitea.verify.failure import Failure
 from prefect_gitea.verify.runners import detect_test_command
 from prefect_gitea.verify.verdict import Verdict
@@ -92,7 +93,7 @@ def _quoted(text: str) -> str:
 def deliver(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Result:
     """Commit, push and open the pull request. `publish` first gets a page on the change."""
     services, workspace, journal = run.services, run.workspace, run.journal
-    services.frontend.step("Delivering")
+    services.step("Delivering")
     change, planned = workspace.net_change(journal.patches()), journal.planned
     plan = planned.plan
     endings = {node.id: journal.endings(planned.key(node))[-1] for node in plan.nodes}
@@ -105,7 +106,7 @@ def deliver(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Resul
     services.draft.diff_stat = workspace.snapshot.diff(change, "--stat") if change else ""
     if run.job.repo or services.settings.git_push:
         refuse_added_secrets(run, change, diff)
-    services.frontend.changed(diff)
+    services.emit(Committing(diff))
     publish(_page(report, diff))
 
     def recheck() -> Report:
@@ -119,7 +120,7 @@ def deliver(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Resul
 
     message = services.screen.scrub(report.commit_message(_credit(run)))
     delivery = run.target.deliver(report, message, recheck)
-    tell(delivery.note, services.draft.diff_stat)
+    services.emit(Delivered(delivery.note, services.draft.diff_stat))
     services.draft.branch = delivery.branch
     services.draft.pull_request_url = delivery.pull_request_url
     acted = any(isinstance(node, GiteaNode) for node in plan.nodes)
@@ -163,9 +164,9 @@ def give_up(run: Run, failure: Failure | None, words: Words | None = None) -> Re
     if not run.job.plan_only:
         say_in_thread(run, said, f"stopped-{digest(said)}")
     spent = failure and run.journal.replans() and not run.may_replan
-    more = "Raise --replans for another plan. " if spent else ""
+    more = f"Raise {wording().setting('replans')} for another plan. " if spent else ""
     kept = (
-        f"The finished work is kept, and the same command goes on. {more}{run.target.offer_work()}"
+        f"The finished work is kept, and {wording().retry} goes on. {more}{run.target.offer_work()}"
     )
     return run.services.conclude(f"{said}\n\n{kept}".strip(), errors)
 

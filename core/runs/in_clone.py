@@ -26,7 +26,9 @@ class InClone:
     def __init__(self, job: Job, services: Services, state: Path) -> None:
         settings, gitea = services.settings, services.gitea
         assert job.repo
-        self.clone = Clone(remote_of(gitea, job.repo), state, settings, services.stop, services.say)
+        self.clone = Clone(
+            remote_of(gitea, job.repo), state, settings, services.stop, services.emit
+        )
         self.root = self.clone.root
         self._name, self._default_branch = self.clone.remote.name, self.clone.remote.default_branch
         self._job = job

@@ -90,7 +90,7 @@ class InCopy:
             uncommitted = twin.uncommitted() if self._checkout else set()
             self._staged = twin.staged()
             with open_shell(
-                self.root, state, services.settings, services.stop, services.say, copy.origin
+                self.root, state, services.settings, services.stop, services.emit, copy.origin
             ) as shell:
                 copy.add_ignored(shell, services.say)
                 trusted = not (self._journal.last(ModelReplied) or self._journal.patches())

@@ -13,6 +13,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from prefect_gitea.agent.entries import MessagesSent, ToolCalled, UserMessage
 from prefect_gitea.errors import AgentError, explain
+from prefect_gitea.frontend import wording
 from prefect_gitea.journal import E, Entry
 from prefect_gitea.llm.budget import profile_of
 from prefect_gitea.llm.messages import Model, Reply, Request, Usage
@@ -133,7 +134,7 @@ class Journal:
         except ValidationError as error:
             raise AgentError(
                 f"This run's journal cannot be read ({explain(error)}). A newer release may have "
-                "written it: upgrade, or start again with --fresh."
+                f"written it: upgrade, or {wording().start_over}."
             ) from None
 
     def append(self, entry: Entry) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from prefect_gitea.errors import AgentError, ModelError, StoppedError
-from prefect_gitea.frontend import NodeState
+from prefect_gitea.events import ActionDone, NodeBlocked, NodeChanged, NodeState
 from prefect_gitea.result import NodeResult
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import NodeEnded
@@ -16,7 +16,6 @@ from prefect_gitea.runs.plan.brief import Dependency
 from prefect_gitea.runs.plan.graph import GiteaNode, Node
 from prefect_gitea.runs.plan.schedule import Schedule
 from prefect_gitea.runs.plans import NewComment, has_news
-from prefect_gitea.story import tell
 from prefect_gitea.verify.failure import AttemptError, Failure
 
 
@@ -117,7 +116,7 @@ class NodeRun:
                 self._attempts = ended.attempts
                 return self._end("cached", _summary(ended))
             self._attempts += 1
-            self._tell("running" if self._attempts == 1 else "retrying")
+            self._emit_state("running" if self._attempts == 1 else "retrying")
             self._run.services.raise_if_stopped()
             return self._end("completed", _summary(self._work.attempt(kind_of(self.node).act)))
         except AttemptError as error:
@@ -156,17 +155,15 @@ class NodeRun:
             cached=state == "cached",
             text=text,
         )
-        if state == "cached":
-            tell("It was finished before, and does not run again.")
-        elif self._unmet:
-            tell(text)
+        if self._unmet:
+            self._run.services.emit(NodeBlocked(self._unmet[0]))
         elif state == "completed" and isinstance(self.node, GiteaNode):
-            tell(f"{self.node.action} is done.", text)
-        self._tell(state)
+            self._run.services.emit(ActionDone(self.node.action, text))
+        self._emit_state(state)
         return result
 
-    def _tell(self, state: NodeState) -> None:
-        self._run.services.frontend.node_changed(self.node.id, state)
+    def _emit_state(self, state: NodeState) -> None:
+        self._run.services.emit(NodeChanged(self.node.id, state))
 
 
 def failure_of(nodes: list[NodeRun]) -> Failure | None:

@@ -8,6 +8,7 @@ from prefect_gitea.agent.services import Services
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, UsageError
 from prefect_gitea.events import WorkStarted
+from prefect_gitea.frontend import wording
 from prefect_gitea.result import RunError
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import NodeEnded, PlanMade, RunFinished, RunOpened
@@ -30,7 +31,8 @@ def open_run(services: Services, job: Job, asked: RunOpened, journal: Journal) -
     """The run, with its finished work in its workspace. Nobody else works there meanwhile."""
     settings, begun = services.settings, journal.last(RunOpened)
     if not (begun or asked).goal:
-        raise UsageError("Nothing to do: give a goal, --issue N or --plan FILE.")
+        other = ", --issue N or --plan FILE" if wording().command_line else " or an issue"
+        raise UsageError(f"Nothing to do: give a goal{other}.")
     job = in_session(job, asked, begun or asked) if settings.session else job
     services.meter.add(journal.usage())
     services.step("Opening the workspace")

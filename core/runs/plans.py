@@ -233,7 +233,7 @@ def _ask(run: Run, objection: str = "") -> Plan | Words:
         elif not (reply.text or reply.replies or request.may_want_nothing):
             raise PlanError("The answer is empty.")
 
-    services.frontend.step("Planning")
+    services.step("Planning")
     # A capable model's conversation goes on from plan to plan. A small one copies its old answers.
     new = f"plan/{len(plans)}/{len(journal.all(PlanRejected))}"
     begun = (sent.chat for sent in journal.all(MessagesSent) if sent.chat.startswith("plan/"))

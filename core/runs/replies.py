@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from prefect_gitea.digest import digest
+from prefect_gitea.frontend import wording
 from prefect_gitea.gitea.issues import await_push, comment_once
 from prefect_gitea.gitea.status import event_of
 from prefect_gitea.markdown import MARK, code, inert
@@ -104,9 +105,11 @@ def post_question(run: Run, question: Question) -> bool:
 
 def fail_with(run: Run, question: Question, posted: bool) -> Result:
     """End the flow. The journal stays open, so the work goes on once there is an answer."""
-    how = (
-        f"Answer it on #{run.opened.issue or run.job.pull_request}, and the same command goes on."
-        if posted
-        else "Answer it in the goal, or run the same command on a terminal."
-    )
+    if posted:
+        number = run.opened.issue or run.job.pull_request
+        how = f"Answer it on #{number}, and {wording().retry} goes on."
+    elif wording().command_line:
+        how = "Answer it in the goal, or run the same command on a terminal."
+    else:
+        how = "Answer it in a new goal."
     return run.services.conclude(how, [f"The model asks: {question.text}"])

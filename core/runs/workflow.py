@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import ParamSpec, Protocol, TypeVar
 
 from prefect_gitea.errors import DeniedError
+from prefect_gitea.events import PlanReady
 from prefect_gitea.result import Result
 from prefect_gitea.runs.checks import verify
 from prefect_gitea.runs.context import Run
@@ -96,7 +97,7 @@ def ask_permission(run: Run) -> Objection | None:
     planned, policy, frontend = run.journal.planned, run.services.policy, run.services.frontend
     run.list_nodes()
     asked = admit(run, planned.plan, policy)
-    frontend.planned(planned.plan)
+    run.services.emit(PlanReady(planned.plan.outline()))
     if not asked and not (run.job.approval and frontend.interactive):
         return None
     if run.journal.binding_plan.by_user or not run.services.has_model:

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Literal, Self
 
 from prefect_gitea.errors import DeniedError
+from prefect_gitea.frontend import wording
 from prefect_gitea.settings import Options, PermissionMode
 
 SHELL = "bash"
@@ -62,10 +63,10 @@ class Policy:
         permission = self.permission(name, tier)
         if permission == "no":
             raise DeniedError(
-                f"{name} is denied by --deny."
+                f"{name} is denied by {wording().setting('deny')}."
                 if name in self.deny
                 else f"{name} ({tier}) is denied in permission mode {self.mode}; "
-                f"--allow {name} permits it."
+                f"{wording().setting('allow', name)} permits it."
             )
         if permission == "ask" and not self._confirmed(name, detail):
             raise DeniedError(f"{name} was denied by the user.")

@@ -13,6 +13,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from prefect_gitea.errors import BlockedError, UsageError
+from prefect_gitea.frontend import wording
 from prefect_gitea.safety.hidden import without_invisible
 from prefect_gitea.safety.redaction import PERSONAL, SECRETS, Placeholders, Rule, find, host_rule
 from prefect_gitea.settings import KEY_VARIABLES, Settings
@@ -226,7 +227,7 @@ class Screen:
         if self._settings.redaction == "block":
             raise BlockedError(
                 f"Blocked: a text for the model holds private data ({kind}). "
-                "Remove it, or send a placeholder with --redaction redact."
+                f"Remove it, or send a placeholder with {wording().setting('redaction', 'redact')}."
             )
         if kind not in self._warned:
             self._warned.add(kind)

@@ -1,7 +1,7 @@
 """A clone of a repository on Gitea, copied from the mirror that the store keeps of it."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, GiteaError, GitError, UsageError
+from prefect_gitea.events import Emit, Notice
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.safety.network import Host
 from prefect_gitea.settings import Settings
@@ -51,17 +52,20 @@ class Clone:
         state: Path,
         settings: Settings,
         stop: threading.Event,
-        notify: Callable[[str], None],
+        emit: Emit,
     ) -> None:
         self.remote = remote
         self.root = state.resolve() / "clone"
         self._settings = settings
         self._stop = stop
-        self._notify = notify
+        self._emit = emit
         self._store = Store(settings, digest(remote.server, remote.id, remote.name), stop)
         self._git = Git(self.root, stop=stop)
         self._online = self._git.with_env(remote.credentials)
         self.checkout = Checkout(self._git, self._online)
+
+    def _notify(self, text: str) -> None:
+        self._emit(Notice(text))
 
     def make(self) -> None:
         """Make the clone anew, with origin's branches as they are now and nothing checked out."""
@@ -109,7 +113,7 @@ class Clone:
             config = config.model_copy(update={"setup": found, "setup_detected": bool(found)})
         trusted = base_commit if untouched else None
         cache = BaseCache(self._store, root, config.setup, settings, trusted, self._notify)
-        with open_shell(root, state, settings, self._stop, self._notify) as shell:
+        with open_shell(root, state, settings, self._stop, self._emit) as shell:
             yield Workspace(
                 root,
                 state,
@@ -125,7 +129,7 @@ class Clone:
         """Return the hosts that the base's set-up uses, found in a clone of its own."""
         self._notify("Setting up the base branch, to learn which hosts it needs.")
         state = self.root.parent / "base"
-        clone = Clone(self.remote, state, self._settings, self._stop, self._notify)
+        clone = Clone(self.remote, state, self._settings, self._stop, self._emit)
         remove(state)
         try:
             clone.make()

@@ -5,11 +5,13 @@ import os
 import re
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from prefect_gitea.errors import UsageError
+from prefect_gitea.events import Emit, Notice
+from prefect_gitea.frontend import wording
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.sandbox import scratch
@@ -78,7 +80,7 @@ def open_shell(
     state: Path,
     settings: Settings,
     stop: threading.Event,
-    notify: Callable[[str], None],
+    emit: Emit,
     origin: Origin | None = None,
 ) -> Iterator[Shell]:
     """Open a shell for `root`, once nothing of an earlier owner of `state` still runs.
@@ -87,7 +89,7 @@ def open_shell(
     """
     root, state = root.resolve(), state.resolve()
     original = origin.in_checkout(root) if origin else root
-    program = _required_program(original, settings, notify)
+    program = _required_program(original, settings, emit)
     prepare_home(state / "home", settings)
     run = hashlib.sha256(bytes(state)).hexdigest()[:16]
     reap((), run)
@@ -99,24 +101,25 @@ def open_shell(
             if program
             else None
         )
-        namespace = Namespace(original, state, settings, notify)
+        namespace = Namespace(original, state, settings, lambda text: emit(Notice(text)))
         try:
-            yield Shell(root, state, settings, stop, sandbox, namespace, guard, marker, origin)
+            yield Shell(
+                root, state, settings, stop, sandbox, namespace, guard, marker, emit, origin
+            )
         finally:
             scratch.remove_large(state / "tmp")
 
 
-def _required_program(
-    root: Path, settings: Settings, notify: Callable[[str], None]
-) -> Bubblewrap | None:
+def _required_program(root: Path, settings: Settings, emit: Emit) -> Bubblewrap | None:
     """Return the sandbox's program. Only `--sandbox off` lets commands run without one."""
     if settings.sandbox == "off":
         if settings.network is False:
-            notify("With --sandbox off, commands have the network although it is turned off.")
+            emit(Notice("With --sandbox off, commands have the network although it is turned off."))
         return None
     try:
         return bubblewrap(root)
     except UsageError as fix:
+        off = wording().setting("sandbox", "off")
         raise UsageError(
-            f"No command runs without the sandbox, unless you pass --sandbox off. {fix}"
+            f"No command runs without the sandbox, unless you pass {off}. {fix}"
         ) from None

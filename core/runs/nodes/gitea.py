@@ -6,6 +6,7 @@ from typing import Any
 
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, ArgumentError, DeniedError, GiteaError
+from prefect_gitea.frontend import wording
 from prefect_gitea.gitea.once import marked, recover
 from prefect_gitea.markdown import MARK
 from prefect_gitea.retry import with_retries
@@ -63,7 +64,7 @@ def _send_once(work: NodeWork, node: GiteaNode, arguments: dict[str, Any]) -> An
     elif earlier.outcome == "unknown":
         raise AgentError(
             f"Node {node.id!r} sent {node.action}, and Gitea cannot tell whether it took "
-            "effect. Look for yourself, then start again with --fresh."
+            f"effect. Look for yourself, then {wording().start_over}."
         )
     observed = gitea._observed_by(run.services.extensions.observers)
     return observed.call(node.action, **marked(node.action, arguments, marker))

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from prefect_gitea.errors import DeniedError, EditError
+from prefect_gitea.events import AttemptMade
+from prefect_gitea.frontend import wording
 from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.llm.messages import Model
 from prefect_gitea.runs.entries import NodeEnded
 from prefect_gitea.runs.nodes.context import RunContext
 from prefect_gitea.runs.plan.brief import Brief
 from prefect_gitea.runs.plan.graph import Node, describe
-from prefect_gitea.story import tell
 from prefect_gitea.verify.failure import AttemptError, Failure
 from prefect_gitea.workspace.attempts import Attempt
 from prefect_gitea.workspace.paths import is_protected
@@ -102,8 +103,8 @@ class NodeWork:
             output = act(attempt)
             workspace.attempts.collect(attempt)
             if attempt.patch:
-                headline = f"Attempt {len(self.failures) + 1} makes this change:"
-                tell(headline, preview(attempt.patch, workspace.snapshot))
+                diff = preview(attempt.patch, workspace.snapshot)
+                self.run.services.emit(AttemptMade(len(self.failures) + 1, diff))
             self.strayed |= may_stray and attempt.suspect
             if not (may_stray and attempt.suspect):
                 if not (failure := self._validate(attempt)):
@@ -125,7 +126,8 @@ class NodeWork:
             if guarded := self._protected(attempt):
                 return Failure(
                     f"The change to the dependencies makes `setup` rewrite {guarded}, which is "
-                    f"protected. A person can allow that with --unprotect {guarded}"
+                    f"protected. A person can allow that with "
+                    f"{wording().setting('unprotect', guarded)}"
                 )
         if not self.node.validation:
             return None

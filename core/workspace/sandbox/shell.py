@@ -16,8 +16,8 @@ import psutil
 from pydantic import BaseModel, ConfigDict
 
 from prefect_gitea.errors import EditError, StoppedError
+from prefect_gitea.events import CommandFinished, Emit
 from prefect_gitea.settings import Settings
-from prefect_gitea.story import tell
 from prefect_gitea.workspace.sandbox import scratch
 from prefect_gitea.workspace.sandbox.bubblewrap import INIT
 from prefect_gitea.workspace.sandbox.caps import Caps
@@ -91,6 +91,7 @@ class Shell:
         namespace: Namespace,
         guard: Reaper,
         marker: str,
+        emit: Emit,
         origin: Origin | None = None,
     ) -> None:
         """With an `origin`, `root` is in a private copy, which commands take for the checkout."""
@@ -105,6 +106,7 @@ class Shell:
         self._stop = stop
         self._guard = guard
         self._marker = marker
+        self._emit = emit
         self._program = shutil.which("bash", path=os.defpath) or "/bin/sh"
         self._environments = {
             setup: environment(self.original, state / "home", settings, setup=setup)
@@ -147,9 +149,9 @@ class Shell:
                 with self._sandbox.around(folder, setup=setup) as mounts:
                     launcher = [*mounts, *wiring.options, "--", *INIT, *wiring.launcher]
                     outcome = self._run(launcher, wiring, command, folder, setup)
-        ended = f"exit status {outcome.exit_code}, {time.monotonic() - began:.1f} s"
         if not quiet:
-            tell(f"$ {command}  ({ended})", outcome.output)
+            seconds = time.monotonic() - began
+            self._emit(CommandFinished(command, outcome.exit_code, seconds, outcome.output))
         return outcome
 
     @property

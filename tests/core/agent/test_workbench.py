@@ -13,6 +13,7 @@ from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.paths import protecting
 from prefect_gitea.workspace.shell import open_shell
+from tests.support.events import notices
 
 pytestmark = pytest.mark.commands
 
@@ -40,7 +41,9 @@ def root(tmp_path):
 
 
 def bench_at(root, notify=print, **flags):
-    return Workbench(root, Settings.load({"sandbox": "off", **flags}), threading.Event(), notify)
+    return Workbench(
+        root, Settings.load({"sandbox": "off", **flags}), threading.Event(), notices(notify)
+    )
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from prefect_gitea.errors import UsageError
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.shell import open_shell
+from tests.support.events import notices
 from tests.support.sandbox import put_on_path
 
 pytestmark = pytest.mark.commands
@@ -53,7 +54,7 @@ def user(tmp_path, monkeypatch):
 def sandboxed(home):
     def start(root, notify=print, **flags):
         settings = Settings.load({"sandbox": "required", **flags})
-        opened = open_shell(root, home / "runs/this", settings, threading.Event(), notify)
+        opened = open_shell(root, home / "runs/this", settings, threading.Event(), notices(notify))
         return stack.enter_context(opened).run
 
     with ExitStack() as stack:

@@ -15,6 +15,7 @@ import pytest
 
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.shell import open_shell
+from tests.support.events import notices
 from tests.support.internet import Site, internet  # noqa: F401
 from tests.support.sandbox import put_on_path
 
@@ -32,7 +33,9 @@ def root(tmp_path):
 @pytest.fixture
 def shell(root, home):
     def start(notify=print, **flags):
-        opened = open_shell(root, home / "run", Settings.load(flags), threading.Event(), notify)
+        opened = open_shell(
+            root, home / "run", Settings.load(flags), threading.Event(), notices(notify)
+        )
         return stack.enter_context(opened)
 
     with ExitStack() as stack:

@@ -28,7 +28,7 @@ from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.shell import open_shell
 root, state, sandbox, command = sys.argv[1:]
 settings = Settings.load({"sandbox": sandbox})
-with open_shell(Path(root), Path(state), settings, threading.Event(), print) as shell:
+with open_shell(Path(root), Path(state), settings, threading.Event(), lambda _: None) as shell:
     shell.run(command)
 """
 
@@ -89,7 +89,9 @@ def test_a_command_that_cannot_start_is_a_failed_outcome(shell, tmp_path):
 
 def test_nothing_waits_for_stdin_a_terminal_or_a_pager(shell, monkeypatch):
     monkeypatch.setenv("PAGER", "less")
-    outcome = shell(timeout=20).run("cat; read -r a; read -r b </dev/tty; echo paged | ${PAGER:-cat}")
+    outcome = shell(timeout=20).run(
+        "cat; read -r a; read -r b </dev/tty; echo paged | ${PAGER:-cat}"
+    )
     assert outcome.ok
     assert outcome.output.endswith("paged\n")
 
