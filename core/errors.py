@@ -72,7 +72,10 @@ class RejectedError(AgentError):
 
 
 class GitError(AgentError):
-    pass
+    def __init__(self, message: str, silent: bool = False) -> None:
+        super().__init__(message)
+        self.silent = silent
+        """Git gave no cause, as when a search finds nothing."""
 
 
 class GiteaError(AgentError):

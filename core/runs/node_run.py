@@ -171,7 +171,8 @@ def failure_of(nodes: list[NodeRun]) -> Failure | None:
     if not (failures := [node.failure for node in nodes if node.failure][:5]):
         return None
     what = "; ".join(f"Node {failure.what}" for failure in failures)
-    return Failure(what, "\n".join(failure.output for failure in failures))
+    commands = tuple(command for failure in failures for command in failure.commands)
+    return Failure(what, "\n".join(failure.output for failure in failures), commands=commands)
 
 
 def _paths(ended: NodeEnded) -> tuple[str, ...]:

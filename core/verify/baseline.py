@@ -1,5 +1,7 @@
 """The baseline: how the check ends before any change."""
 
+from dataclasses import replace
+
 from prefect_gitea.verify.check import Check, CheckRun
 from prefect_gitea.verify.context import CheckContext
 from prefect_gitea.verify.entries import Baseline
@@ -35,7 +37,7 @@ def failure_in(baseline: Baseline) -> Failure | None:
     if not baseline.detected or not (tests := tuple(trial.results.failed)):
         return failure
     what = f"{failure.what}, in {len(tests)} test(s): {listed(tests, 10)}"
-    return Failure(what, explain_failures(trial, tests, most=3, tokens=150))
+    return replace(failure, what=what, output=explain_failures(trial, tests, most=3, tokens=150))
 
 
 def describe_baseline(baseline: Baseline, timeout: float) -> str:

@@ -14,11 +14,13 @@ class Failure:
     output: str = ""
     tried: str = ""
     """The command or the diff of the attempt."""
+    commands: tuple[str, ...] = ()
+    """The commands that failed."""
 
     @classmethod
     def of(cls, role: str, outcome: Outcome) -> Self:
         how = "timed out" if outcome.timed_out else f"failed with exit status {outcome.exit_code}"
-        return cls(f"{role} `{outcome.command}` {how}", outcome.output)
+        return cls(f"{role} `{outcome.command}` {how}", outcome.output, commands=(outcome.command,))
 
     def within(self, tokens: int) -> Self:
         tried = self.tried if len(self.tried) <= tokens * 3 else f"{self.tried[: tokens * 3]}…"

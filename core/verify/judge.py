@@ -85,7 +85,7 @@ def _run_check(check: Check) -> Verdict:
         )
     if was_quick:
         what = f"{timeout_notice(check.command, limit or timeout)}, and did not before the change"
-        raise CheckError(Failure(what, after.outcome.output))
+        raise CheckError(Failure(what, after.outcome.output, commands=(check.command,)))
     return judge_in_part(check, too_slow[check.command])
 
 

@@ -32,7 +32,7 @@ def compare_with_baseline(check: Check, before: CheckRun | None, after: CheckRun
     all_skipped = after.outcome.ok and after.results.counted  # which is a loss, and no stop
     if ran_before and not (after.results or all_skipped):
         what = f"The check `{check.command}` ran tests before the change, and now runs none"
-        raise CheckError(Failure(what, after.outcome.output))
+        raise CheckError(Failure(what, after.outcome.output, commands=(check.command,)))
     # Even if it exits 0, as it does after an `|| true` is added to the project's script.
     if found.new_failures and (before.outcome.ok or before.results):
         raise CheckError(_new_failures(check, after, found))
@@ -43,7 +43,7 @@ def compare_with_baseline(check: Check, before: CheckRun | None, after: CheckRun
         raise CheckError(plain)
     if (fewer := found.lost.fewer) and _stopped_early(check.context, before, after):
         what = f"{plain.what}, and {fewer} test(s) that passed before the change did not run"
-        raise CheckError(Failure(what, plain.output))
+        raise CheckError(Failure(what, plain.output, commands=plain.commands))
     return seen + Verdict(still_failing=check.command, old_failures=found.old_failures)
 
 
@@ -64,7 +64,8 @@ def _new_failures(check: Check, after: CheckRun, found: Comparison) -> Failure:
     if old:
         fate = "do not count" if check.detected else "must pass too"
         what += f" ({old} more failed before the change, and {fate})"
-    return Failure(what, explain_failures(after, new, EXPLAINED, TOKENS_A_TEST))
+    output = explain_failures(after, new, EXPLAINED, TOKENS_A_TEST)
+    return Failure(what, output, commands=(check.command,))
 
 
 def _stopped_early(context: CheckContext, before: CheckRun, after: CheckRun) -> bool:

@@ -130,7 +130,7 @@ def judge_in_part(check: Check, limit: float) -> Verdict:
             verdict += found
             ran += files
     if not ran and not check.detected:
-        raise CheckError(Failure(timeout_notice(check.command, limit)))
+        raise CheckError(Failure(timeout_notice(check.command, limit), commands=(check.command,)))
     slow = SlowCheck(check.command, limit, tuple(ran), tuple(unfinished))
     return verdict + Verdict(slow=(slow,), unproven=not check.detected)
 
@@ -183,4 +183,4 @@ def _refuse_a_hang(part: Check, files: list[str], after: CheckRun) -> None:
     old = _before(replace(part, limit=part.limit / MUCH_FASTER), files)
     if not old or ((before := old.once()).results.passes and not before.outcome.timed_out):
         what = f"With the change, `{part.command}` does not finish in {part.limit:g} s"
-        raise CheckError(Failure(what, after.outcome.output))
+        raise CheckError(Failure(what, after.outcome.output, commands=(part.command,)))

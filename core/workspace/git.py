@@ -117,7 +117,8 @@ class Git:
             if (found := _FULL.search(cause)) and "remote:" not in cause:
                 raise full_disk(f"git {args[0]}: {found[0]}")
             away = args[0] in _ONLINE and _AWAY.search(cause) and not _REFUSED.search(cause)
-            raise GitError(f"git {args[0]} failed: {cause[-1000:]}").as_passing(bool(away))
+            error = GitError(f"git {args[0]} failed: {cause[-1000:]}", silent=not cause.strip())
+            raise error.as_passing(bool(away))
         return b""
 
     def _trusted_path(self) -> str:

@@ -160,8 +160,7 @@ class Reader:
         try:
             return _listing(self._git.run("grep", *args).split("\n"))
         except GitError as error:
-            # Git ends with a failure when nothing matches, but gives no cause.
-            if str(error).partition(":")[2].strip():
+            if not error.silent:
                 raise
             return _listing([])
 

@@ -111,7 +111,7 @@ def _validated(node: Node, validation: str | None) -> Node:
 
 def narrowed(brief: Brief, node: Node, workspace: Workspace) -> Brief:
     """The brief with only this node's failure. Those of other nodes lead a small model astray."""
-    if not (node.validation and brief.failure) or f"`{node.validation}`" in brief.failure.what:
+    if not (node.validation and brief.failure) or node.validation in brief.failure.commands:
         return brief
     outcome = workspace.check(node.validation)
     return brief if outcome.ok else replace(brief, failure=Failure.of("The validation", outcome))
