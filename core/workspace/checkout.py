@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from prefect_gitea.errors import GitError, UsageError
+from prefect_gitea.frontend import wording
 from prefect_gitea.workspace import lfs
 from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.patch import version_of
@@ -172,8 +173,9 @@ class Checkout:
             return False
         # A rebase would undo a merge, and with it the resolved conflicts.
         how = ("merge", "--no-edit") if self.git.commit_id("HEAD^2") else ("rebase",)
+        start_over = wording().start_over.capitalize()
         if rewritten and how[0] == "merge":
-            raise GitError(f"Someone force-pushed to {branch} meanwhile. Start again with --fresh.")
+            raise GitError(f"Someone force-pushed to {branch} meanwhile. {start_over}.")
         onto = ("--onto", theirs, began) if rewritten else (theirs,)
         try:
             self._signed().run(*how, "-q", "--autostash", *onto)
@@ -181,7 +183,7 @@ class Checkout:
             self.git.run(how[0], "--abort", check=False)
             raise GitError(
                 f"Someone pushed to {branch} meanwhile, and their change conflicts with this one. "
-                "Start again with --fresh."
+                f"{start_over}."
             ) from None
         return before != self.git.run("rev-parse", "HEAD^{tree}")
 
@@ -196,7 +198,7 @@ class Checkout:
             hint = " The token's user and scopes must allow writing." if denied else ""
             raise GitError(
                 f"The push to {branch} was refused: {error}{hint} "
-                f"The commit is kept in {self.root}, and the same command tries again."
+                f"The commit is kept in {self.root}, and {wording().retry} tries again."
             ).caused_by(error) from None
 
     @contextmanager
