@@ -123,9 +123,9 @@ class Editor:
         references.add(self._references(tests=bool(failures) or not small), tokens // 6)
         long = any(estimate_tokens(file.text) > LONG_FILE_TOKENS for file in targets.files)
         self._in_place = long or bool(self._in_part) or not small
-        more = _MORE if has_more and self._in_part else ""
+        word = _MORE if has_more and self._in_part else ""
         rules = render(
-            "runs/nodes/edit_rules", in_place=self._in_place, capable=not small, more=more
+            "runs/nodes/edit_rules", in_place=self._in_place, capable=not small, more=word
         )
         asked = render(
             "runs/nodes/edit",
