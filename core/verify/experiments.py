@@ -74,7 +74,8 @@ def written_by_new_tests(
     """
     now = modification_times(context)
     touched = tuple(change for change, time in times.items() if now.get(change) != time)
-    tests = tuple(c for c in net_change(context) if holds_tests(c.path) and c not in touched)
+    paths = {change.path for change in touched}
+    tests = tuple(c for c in net_change(context) if holds_tests(c.path) and c.path not in paths)
     found: set[str] = set()
     for command, results in verdict.results.items() if touched and tests else ():
         context.step(f"Running {command}, to see which files it writes")
