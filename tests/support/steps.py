@@ -1,9 +1,11 @@
 """A whole job with no Prefect: each step is a plain call, and nodes run one after another."""
 
 from contextlib import suppress
+from dataclasses import fields
 
 from prefect_gitea.errors import AgentError
 from prefect_gitea.result import RunError
+from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.node_run import run_nodes
 from prefect_gitea.runs.workflow import work
 from tests.support.context import opened
@@ -53,3 +55,9 @@ def solved(job, stored=None, frontend=None, steps=None, **flags):
             return work(steps or InlineSteps(), run)
     except RunError as error:
         return error.result
+
+
+def run(goal="Fix it", **given):
+    """`solved`, with the job's fields and the flags side by side, as `runs.run` takes them."""
+    job = {field.name: given.pop(field.name) for field in fields(Job) if field.name in given}
+    return solved(Job(goal, **job), **given)

@@ -3,9 +3,10 @@
 import pytest
 
 from tests.support.model import call
-from tests.support.runs import checkout, git, run
+from tests.support.runs import checkout, git
+from tests.support.steps import run
 
-pytestmark = pytest.mark.usefixtures("prefect")
+pytestmark = pytest.mark.commands
 
 TESTS = """import unittest, tax
 class Tax(unittest.TestCase):

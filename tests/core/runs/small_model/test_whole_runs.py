@@ -1,8 +1,9 @@
 import pytest
 
-from tests.support.runs import BUGS, checkout, edit, fixing, git, is_planning, run, whole
+from tests.support.runs import BUGS, checkout, edit, fixing, git, is_planning, whole
+from tests.support.steps import run
 
-pytestmark = pytest.mark.usefixtures("prefect", "small_context")
+pytestmark = [pytest.mark.commands, pytest.mark.usefixtures("small_context")]
 
 UNITTEST = "python3 -m unittest"
 TAX = "def tax(net):\n    return net // {}\n"
