@@ -104,6 +104,7 @@ def test_a_failed_run_tells_its_story_and_its_resumption_counts_once(
     assert total.split() == [repo, "1", "0", "660", "-", "1", "of", "1", "(100%)"]
 
 
+@pytest.mark.slow
 def test_the_manuals_automation_tells_a_chat_what_needs_a_person(
     client, make_repo, model, monkeypatch
 ):
@@ -132,6 +133,7 @@ def test_the_manuals_automation_tells_a_chat_what_needs_a_person(
     assert [text[: len(start)] for text, start in zip(said, starts, strict=True)] == starts
 
 
+@pytest.mark.slow
 def test_a_repositorys_daily_budget_holds_its_next_run_and_no_other(
     client, make_repo, model, monkeypatch
 ):

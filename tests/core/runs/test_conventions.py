@@ -8,6 +8,8 @@ from tests.support.events import notices
 from tests.support.model import call
 from tests.support.runs import checkout
 
+pytestmark = pytest.mark.commands
+
 
 def rules(name):
     return "\n".join(f"{name} {n}: name things in plain words." for n in range(450))

@@ -19,6 +19,8 @@ from tests.support.extension import install_extension
 from tests.support.model import call
 from tests.support.runs import checkout
 
+pytestmark = pytest.mark.commands
+
 
 @pytest.fixture
 def work(tmp_path):
