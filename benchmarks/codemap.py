@@ -9,7 +9,6 @@ is a new process, as a run is.
 import argparse
 import itertools
 import multiprocessing
-import os
 import random
 import re
 import resource
@@ -59,7 +58,7 @@ def read(root: Path, paths: list[str]) -> str:
 
 
 def draw(root: Path, paths: list[str]) -> str:
-    ranked = rank_files(root, paths, GOAL, "", root.with_name("cache"))
+    ranked = rank_files(root, paths, GOAL, "")
     outline(root, ranked, 2000, GOAL)
     return f"the wanted file is number {ranked.index(NEEDLE) + 1}"
 
@@ -87,11 +86,7 @@ def main() -> None:
             print(f"{title:22}{processes.submit(timed, job, root, paths).result()}", flush=True)
 
         report("only read the files", read)
-        report("cold", draw)
-        report("again", draw)
-        for path in paths:
-            os.utime(root / path)
-        report("as in a fresh clone", draw)
+        report("rank and outline", draw)
 
 
 if __name__ == "__main__":

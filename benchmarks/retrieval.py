@@ -21,7 +21,6 @@ from git import Git, Repo
 
 from prefect_gitea.workspace.codemap.languages import Sources, language_of
 from prefect_gitea.workspace.codemap.mentions import is_test
-from prefect_gitea.workspace.codemap.outline import short_map
 from prefect_gitea.workspace.codemap.ranking import rank_files
 
 Ranker = Callable[[Path, Sequence[str], str], list[str]]
@@ -72,13 +71,6 @@ def bm25_on_sources(root: Path, paths: Sequence[str], goal: str) -> list[str]:
     return bm25(root, [path for path in paths if is_source(path)], goal)
 
 
-def mapped(root: Path, paths: Sequence[str], goal: str, cache: Path) -> list[str]:
-    """The files in the order of the first prompt's map, and then the rest of the ranking."""
-    ranked = rank_files(root, paths, goal, "", cache)
-    shown = [line.partition(":")[0] for line in short_map(root, ranked, 500, goal).split("\n")]
-    return list(dict.fromkeys([*filter(set(paths).__contains__, shown), *ranked]))
-
-
 def measure(repository: Path, skip: int, count: int) -> dict[str, list[int]]:
     """For each method and commit, the place of the first changed file, counted from 1."""
     places = defaultdict(list)
@@ -86,8 +78,7 @@ def measure(repository: Path, skip: int, count: int) -> dict[str, list[int]]:
         root = Path(scratch, "clone")
         Git().clone("--shared", "--no-checkout", "--", repository.resolve(), root)
         rankers: dict[str, Ranker] = {
-            "ours": partial(rank_files, evidence="", cache=Path(scratch, "index")),
-            "the map": partial(mapped, cache=Path(scratch, "index")),
+            "ours": partial(rank_files, evidence=""),
             "BM25": bm25,
             "BM25, source only": bm25_on_sources,
         }

@@ -5,7 +5,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from prefect_gitea.agent.services import Services
-from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, UsageError
 from prefect_gitea.events import WorkStarted
 from prefect_gitea.frontend import wording
@@ -52,8 +51,7 @@ def open_run(services: Services, job: Job, asked: RunOpened, journal: Journal) -
             workspace.note_installed()
         replayed, altered = workspace.replay(journal.patches())
 
-        index = settings.home / "maps" / digest(opened.repo or job.folder)
-        code_map = CodeMap(workspace, index, services.say)
+        code_map = CodeMap(workspace, services.say)
         run = Run(services, job, journal, opened, target, workspace, code_map, altered)
         if (job.repo or not job.plan_only) and services.policy.allows_shell:
             _install(run, rebuilt=bool(replayed))

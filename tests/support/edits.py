@@ -27,7 +27,7 @@ class Editing:
         (folder / "state").mkdir()
         workspace = Workspace(self.root, folder / "state", None, RepositoryConfig())
         node = EditNode(id="e", instruction=goal, files=[*files][:1] if scope == () else scope)
-        code_map, screen = CodeMap(workspace, folder / "index"), Screen.of(Settings.load())
+        code_map, screen = CodeMap(workspace), Screen.of(Settings.load())
         self._arguments = node, Brief(goal, **brief), code_map, workspace, screen, model, set()
 
     def prompt(self, failures=(), repeats=0, more=False):

@@ -28,7 +28,6 @@ from prefect_gitea.workspace.snapshot import as_diff
 from prefect_gitea.workspace.trackers import AttemptTracker
 
 TRIES = 3
-MAP_TOKENS = 500
 FAILURE_TOKENS = 1200
 MOST_GUESSED = 8
 ALLOW_WORK = "Let the agent edit files and run commands while it works this out?"
@@ -104,7 +103,6 @@ class Planner:
             "runs/planning/opening",
             **facts,
             conventions=run.code_map.conventions(conventions_budget(self._model)),
-            map=run.code_map.map(brief.goal, brief.evidence, min(MAP_TOKENS, tokens // 8)),
             goal=clip_tokens(brief.goal, tokens // 2),
         )
         return [Message(role="system", content=rules), Message(role="user", content=opening)]

@@ -3,15 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 
 from prefect_gitea.errors import DeniedError, EditError
 from prefect_gitea.llm.messages import estimate_tokens
 from prefect_gitea.workspace.codemap.conventions import conventions
 from prefect_gitea.workspace.codemap.excerpt import excerpt
-from prefect_gitea.workspace.codemap.failure import summarize_failure
 from prefect_gitea.workspace.codemap.mentions import imported_by, is_test, named_files
-from prefect_gitea.workspace.codemap.outline import outline, short_map
+from prefect_gitea.workspace.codemap.outline import outline
 from prefect_gitea.workspace.codemap.ranking import rank_files
 from prefect_gitea.workspace.paths import is_protected, resolve
 from prefect_gitea.workspace.text import read_text
@@ -53,13 +51,10 @@ class Excerpts:
 
 
 class CodeMap:
-    def __init__(
-        self, workspace: Workspace, index: Path, say: Callable[[str], None] = lambda _: None
-    ) -> None:
+    def __init__(self, workspace: Workspace, say: Callable[[str], None] = lambda _: None) -> None:
         self._say_once = cache(say)
         self._workspace = workspace
         self._root = workspace.root
-        self._index = index
 
     def paths(self) -> list[str]:
         return self._workspace.snapshot.files()
@@ -74,11 +69,6 @@ class CodeMap:
     def conventions(self, tokens: int, paths: Iterable[str] = (), *, skills: bool = True) -> str:
         """The root's AGENTS.md and those above `paths`. `skills` are for a model that can read."""
         return conventions(self._root, tokens, paths, say=self._say_once, skills=skills)
-
-    def map(self, goal: str, evidence: str, tokens: int) -> str:
-        """The definitions that the goal or the failure names, with their lines; the best files."""
-        about = f"{goal.strip()}\n{summarize_failure(evidence, 2000)}"
-        return short_map(self._root, self.ranked(goal, evidence), tokens, about)
 
     def named(self, text: str) -> list[str]:
         return named_files(text, self.paths())
@@ -103,7 +93,7 @@ class CodeMap:
         return imported_by(self._root, path, self.paths())
 
     def ranked(self, goal: str, evidence: str) -> list[str]:
-        return rank_files(self._root, self.paths(), goal, evidence, self._index)
+        return rank_files(self._root, self.paths(), goal, evidence)
 
     def outline(self, ranked: Sequence[str], tokens: int, about: str) -> str:
         return outline(self._root, ranked, tokens, about)

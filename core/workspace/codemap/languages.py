@@ -2,12 +2,10 @@
 
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
-from zlib import crc32
 
 MOST_BYTES = 400_000
 
@@ -127,20 +125,11 @@ class Sources:
         self._prefix = f"{root.resolve()}/"
         self._plain_folders = {"": True}
 
-    def stamps(self, paths: Sequence[str]) -> tuple[dict[int, str], list[int]]:
-        """The files that exist, each by a number that changes when it does, and their sizes."""
-        stamps, sizes = {}, []
-        folder = os.open(self._prefix, os.O_RDONLY)
-        for path in paths:
-            name = path.encode(errors="surrogateescape")
-            try:
-                found = os.lstat(name, dir_fd=folder)
-            except OSError:
-                continue
-            stamps[hash((crc32(name), found.st_ctime_ns, found.st_size, found.st_ino))] = path
-            sizes.append(found.st_size)
-        os.close(folder)
-        return stamps, sizes
+    def size(self, path: str) -> int:
+        try:
+            return os.lstat(self._prefix + path).st_size
+        except OSError:
+            return 0
 
     def read(self, path: str, limit: int = MOST_BYTES) -> bytes:
         """The start of a text file. Empty for one that is binary, missing, unreadable or a link."""

@@ -1,47 +1,15 @@
-"""The maps of a repository that a model is shown: its best files, and what they define."""
+"""The outline of a repository that a small model is shown: its best files, and what they define."""
 
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from prefect_gitea.llm.messages import estimate_tokens
-from prefect_gitea.workspace.codemap.definitions import named_definitions
 from prefect_gitea.workspace.codemap.languages import Sources, language_of
-from prefect_gitea.workspace.codemap.mentions import is_test, terms
+from prefect_gitea.workspace.codemap.mentions import terms
 from prefect_gitea.workspace.codemap.symbols import Symbol, symbols
 
 _MOST_PARSED = 40
 _MOST_PARSED_BYTES = 1_000_000
-_MOST_DEFINITIONS = 8
-_BEST_FILES = 5
-_LISTED_WHOLE_UP_TO = 25
-
-
-def short_map(root: Path, ranked: Sequence[str], tokens: int, about: str) -> str:
-    """Where to start reading, for a model that has tools. It does not try to fill `tokens`.
-
-    First come the definitions that `about` names, as `path:first-last name`. Then come the best
-    files and the test of the first, or all files of a tiny repository.
-    """
-    tokens -= _cost(_more(len(ranked)))
-    named = named_definitions(root, ranked, about)[:_MOST_DEFINITIONS]
-    lines = [f"{each.path}:{each.first}-{each.last} {'.'.join(each.names)}" for each in named]
-    lines = _fitting(lines, tokens * 3 // 4)
-    shown = dict.fromkeys(each.path for each in named[: len(lines)])
-    best = ranked
-    if len(ranked) > _LISTED_WHOLE_UP_TO:
-        best = [*ranked[:_BEST_FILES], *_tests_of(next(iter(shown), ranked[0]), ranked)[:1]]
-    others = [path for path in dict.fromkeys(best) if path not in shown]
-    others = _fitting(others, tokens - sum(map(_cost, lines)))
-    lines += others
-    if lines and (rest := len(ranked) - len(shown) - len(others)):
-        lines.append(_more(rest))
-    return "\n".join(lines)
-
-
-def _tests_of(path: str, ranked: Sequence[str]) -> list[str]:
-    """The tests that are named after a file, in the order of `ranked`."""
-    stem = PurePosixPath(path).stem.strip("_")
-    return [other for other in ranked if stem in other.rpartition("/")[2] and is_test(other)]
 
 
 def outline(root: Path, ranked: Sequence[str], tokens: int, about: str = "") -> str:

@@ -1,9 +1,5 @@
 """Order a repository's files by how likely a goal is to need them.
 
-A file is known by its size and time of change. When those differ, as in a fresh clone, it is read,
-and indexed again only if its checksum differs too. SQLite splits the text into words, and a term,
-being a stem, is looked up as the start of a word.
-
 Files that the goal or a failure names come first, with the code that their tests import. The rest
 are scored by BM25 on their text, with more for a term in a file's name, folder or definitions.
 The weights were tuned with benchmarks/retrieval.py.
@@ -15,13 +11,10 @@ import re
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 from pathlib import Path
-from zlib import crc32
-
-from filelock import FileLock
 
 from prefect_gitea.workspace.codemap.failure import summarize_failure
 from prefect_gitea.workspace.codemap.languages import Sources, defined_names, language_of, suffix_of
@@ -33,14 +26,9 @@ from prefect_gitea.workspace.codemap.mentions import (
     terms,
 )
 
-VERSION = 2
-_SCHEMA = """
-    CREATE TABLE IF NOT EXISTS files (id INTEGER PRIMARY KEY, stamp INTEGER, checksum INTEGER);
-    CREATE VIRTUAL TABLE IF NOT EXISTS terms USING fts5(
-        words, content='', columnsize=0, detail=none, tokenize=ascii
-    );
-"""
-_ADD_TERMS = "INSERT INTO terms(rowid, words) VALUES (?, ?)"
+_SCHEMA = """CREATE VIRTUAL TABLE terms USING fts5(
+    words, content='', columnsize=0, detail=none, tokenize=ascii
+)"""
 _HUMP = re.compile(rb"[A-Z][a-z]+")
 _READ_BYTES = 100_000
 _ALL_WORDS_UP_TO = 40_000_000
@@ -59,60 +47,26 @@ _NOT_OURS = re.compile(
 )
 
 
-def holders(
-    sources: Sources, paths: Sequence[str], wanted: Collection[str], cache: Path
+def _holders(
+    sources: Sources, paths: Sequence[str], wanted: Collection[str]
 ) -> dict[str, list[str]]:
-    """The files that hold each wanted term. A cache that cannot be used only costs time."""
-    stamps, sizes = sources.stamps(paths)
-    skim = sum(size if size < _READ_BYTES else _READ_BYTES for size in sizes) > _ALL_WORDS_UP_TO
-    file = cache / f"{'names' if skim else 'words'}-{VERSION}.sqlite"
-
-    def search(place: Path | str) -> tuple[dict[str, list[str]], int]:
-        with closing(sqlite3.connect(place)) as database, database:
-            database.executescript(_SCHEMA)
-            ids = _refresh(database, sources, stamps, skim)
-            return {term: _match(database, term, ids) for term in wanted}, max(ids, default=0)
-
-    with suppress(OSError):
-        cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{file}.lock"):
-            try:
-                matches, last_id = search(file)
-            except sqlite3.DatabaseError:
-                file.unlink()
-            else:
-                if last_id > 4 * len(stamps):  # mostly the terms of files as they once were
-                    file.unlink()
-                return matches
-    return search(":memory:")[0]
-
-
-def _refresh(
-    database: sqlite3.Connection, sources: Sources, stamps: dict[int, str], skim: bool
-) -> dict[int, str]:
-    """Bring the index up to date, and say which of its rows stand for which of these files."""
-    by_stamp = dict(database.execute("SELECT stamp, id FROM files"))
-    if unknown := [stamp for stamp in stamps if stamp not in by_stamp]:
-        by_checksum, rows = dict(database.execute("SELECT checksum, id FROM files")), []
-        for stamp in unknown:
-            path = stamps[stamp]
-            name = path.encode(errors="surrogateescape")
+    """Find the files that hold each term. A term is a stem, so it matches the start of a word."""
+    skim = sum(min(sources.size(path), _READ_BYTES) for path in paths) > _ALL_WORDS_UP_TO
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute(_SCHEMA)
+        for row, path in enumerate(paths):
             text = sources.read(path, _SKIMMED_BYTES if skim else _READ_BYTES)
-            if (checksum := crc32(name) << 31 ^ crc32(text)) not in by_checksum:
-                row = by_checksum[checksum] = len(by_checksum) + 1
-                words = name + b" " + (defined_names(path, text) if skim else text)
-                database.execute(_ADD_TERMS, (row, b" ".join([words, *_HUMP.findall(words)])))
-            by_stamp[stamp] = by_checksum[checksum]
-            rows.append((by_stamp[stamp], stamp, checksum))
-        # Written last, because a write to another table can make FTS5 flush its buffer.
-        database.executemany("REPLACE INTO files VALUES (?, ?, ?)", rows)
-    return {by_stamp[stamp]: path for stamp, path in stamps.items()}
+            name = path.encode(errors="surrogateescape")
+            words = name + b" " + (defined_names(path, text) if skim else text)
+            words = b" ".join([words, *_HUMP.findall(words)])
+            database.execute("INSERT INTO terms(rowid, words) VALUES (?, ?)", (row, words))
 
+        def match(term: str) -> list[str]:
+            query = f'"{term}"' + "*" * (len(term) > 2)
+            rows = database.execute("SELECT rowid FROM terms WHERE terms MATCH ?", (query,))
+            return [paths[row] for (row,) in rows]
 
-def _match(database: sqlite3.Connection, term: str, ids: dict[int, str]) -> list[str]:
-    query = "SELECT group_concat(rowid) FROM terms WHERE terms MATCH ?"
-    (rows,) = database.execute(query, (f'"{term}"' + "*" * (len(term) > 2),)).fetchone()
-    return list(filter(None, map(ids.get, map(int, rows.split(","))))) if rows else []
+        return {term: match(term) for term in wanted}
 
 
 @dataclass(frozen=True)
@@ -126,9 +80,7 @@ class _File:
     folder: set[str]
 
 
-def rank_files(
-    root: Path, paths: Sequence[str], goal: str, evidence: str, cache: Path
-) -> list[str]:
+def rank_files(root: Path, paths: Sequence[str], goal: str, evidence: str) -> list[str]:
     """All of `paths`, best first. `evidence` is the output of a failing check, or empty."""
     sources, evidence = Sources(root), summarize_failure(evidence, 2000)
     asked = named_files(goal, paths)
@@ -139,7 +91,7 @@ def rank_files(
 
     candidates, spread = list(paths), None
     if len(paths) > _READ_ALL_UP_TO:
-        held = holders(sources, paths, weights, cache)
+        held = _holders(sources, paths, weights)
         candidates = [*tested[:_SHORTLIST], *_shortlist(held, weights, len(paths))]
         spread = {term: len(files) for term, files in held.items()}
     files = {path: _read(sources, path, weights) for path in candidates}
