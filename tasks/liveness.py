@@ -46,6 +46,8 @@ START_SECONDS = 300.0
 """A run has no lease while it starts, and a worker may be pulling an image for it."""
 LONGEST_GAP = 35
 """No more of the time between two looks counts: the server, or this process, was away."""
+KILL_SECONDS = 35.0
+"""A worker gives a cancelled process 30 s to exit, and then forces Cancelled on its flow run."""
 LOCK_FILE_SECONDS = 7 * 86_400
 
 
@@ -90,7 +92,17 @@ def cancel(client: SyncPrefectClient, run: UUID, why: str) -> Phase:
 def retry(client: SyncPrefectClient, run: UUID) -> None:
     """Queue the run at a person's word, if it has ended short of its goal."""
     if settle(client, run).phase in (Phase.CRASHED, Phase.CANCELLED, Phase.FAILED):
+        time.sleep(_seconds_until_killed(client, run))
         propose(client, run, AwaitingRetry())
+
+
+def _seconds_until_killed(client: SyncPrefectClient, run: UUID) -> float:
+    """Say for how long a worker may still finish a cancel, which would cancel a retry too."""
+    if not client.read_flow_run(run).infrastructure_pid:
+        return 0
+    cancels = (s.timestamp for s in client.read_flow_run_states(run) if s.is_cancelling())
+    ago = min((time.time() - each.timestamp() for each in cancels), default=KILL_SECONDS)
+    return min(KILL_SECONDS, max(0, KILL_SECONDS - ago))
 
 
 def end_task_runs(client: SyncPrefectClient, run: UUID) -> None:

@@ -10,7 +10,7 @@ from uuid import UUID, uuid4
 import httpx
 import pytest
 from prefect import flow, get_client
-from prefect.states import Cancelling, Completed, Crashed, Pending, Running
+from prefect.states import Cancelled, Cancelling, Completed, Crashed, Pending, Running
 
 from benchmarks.crash.relay import relay
 from prefect_gitea import RunError
@@ -164,3 +164,16 @@ def test_the_command_ends_without_waiting_for_a_server_that_is_gone(
                 assert process.wait(timeout=25) == 1
             finally:
                 process.kill()
+
+
+def test_a_retry_is_not_undone_by_the_worker_that_finishes_the_cancel(client, monkeypatch):
+    monkeypatch.setattr(liveness, "KILL_SECONDS", 8)
+    run = client.create_flow_run(flow(lambda: None, name="retried"), state=Running()).id
+    client.update_flow_run(run, infrastructure_pid="worker:1")
+    for state in (Cancelling, Cancelled):
+        client.set_flow_run_state(run, state(), force=True)
+    worker = threading.Timer(1, client.set_flow_run_state, (run, Cancelled(), True))
+    worker.start()
+    liveness.retry(client, run)
+    worker.join()
+    assert names(client, run)[-1] == "AwaitingRetry"
