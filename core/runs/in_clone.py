@@ -102,7 +102,6 @@ class InClone:
         if branch == opened.base:
             return Delivery(f"Pushed to {branch}.", branch, changed=True)
         conflict = self._conflict_with(opened.base)
-        self._services.fence()
         number = publish(self._services, self._gitea, report, number, conflict)
         note = f"Pull request #{number} has the change. {conflict}".strip()
         return Delivery(note, branch, self._address(number), changed=True)

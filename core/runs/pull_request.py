@@ -34,7 +34,9 @@ def publish(
         pull = repo.call("repo_get_pull_request", index=number)
     else:
         body = described(summary, evidence)
-        pull = with_retries(partial(_open, repo, opened.base, opened.branch, report.title, body))
+        pull = with_retries(
+            partial(_open, services, repo, opened.base, opened.branch, report.title, body)
+        )
     if pull["user"]["login"] == bot:
         if follow_up and not (changed and report.plan.summary):
             summary = ""
@@ -56,7 +58,8 @@ def _has_our_title(repo: Gitea, pull: Any) -> bool:
     return any(each["commit"]["message"].split("\n")[0] == pull["title"] for each in commits)
 
 
-def _open(repo: Gitea, base: str, head: str, title: str, body: str) -> Any:
+def _open(services: Services, repo: Gitea, base: str, head: str, title: str, body: str) -> Any:
+    services.fence()
     try:
         return repo.call("repo_create_pull_request", base=base, head=head, title=title, body=body)
     except GiteaError as error:
