@@ -102,7 +102,7 @@ class Dispatcher:
         for effect in pending(thread, self.since):
             # A copy of the thread is read anew: the run that this concerns may have just started.
             match effect:
-                case StartRun(joins=True, comment=int(comment)) if self._leaves(thread, comment):
+                case StartRun(joins=True, comment=int(comment)) if self._defers(thread, comment):
                     thread.react(comment, "eyes")
                 case StartRun(resumes=True, comment=int(comment)) if self._has_stopped(thread):
                     self._control(thread.anew(), ControlRun("retry", comment))
@@ -119,7 +119,7 @@ class Dispatcher:
                 case PostNote():
                     comment_once(thread.repo, thread.number, effect.text, effect.name)
 
-    def _leaves(self, thread: Thread, comment: int) -> bool:
+    def _defers(self, thread: Thread, comment: int) -> bool:
         """Tell whether to leave a comment to another run, whose end revisits the thread."""
         runs = (self._run(status) for status in thread.anew().open_statuses)
         listening = any(

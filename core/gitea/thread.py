@@ -174,7 +174,7 @@ class Thread:
     ) -> tuple[Post, str] | None:
         """Find what took a request back since the event `after`, with a sentence that says so.
 
-        Only from work that may have been `handed_over` does a lost label or assignment take it.
+        Closing the thread always counts. Removing the label or assignee counts if `handed_over`.
         """
         label, unwanted = self.settings.label, handed_over and not self.is_handed_over
         for event in (e for e in reversed(self.timeline) if e.id > after and e.author != self.bot):

@@ -1,6 +1,7 @@
 """Asking the model for a run's plans: `make_plan` for the first, and `replan` for each later one.
 
-`workflow.py` decides when. What the model reads of a failure is in `planning/again.md`.
+`workflow.py` decides when. What the model reads of a failure is in `planning/again.md`, and for a
+small model in `small_model/plan.md`.
 """
 
 from dataclasses import dataclass, replace

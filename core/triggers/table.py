@@ -189,7 +189,7 @@ def build_failed(thread: Thread) -> Iterator[Firing]:
         yield Firing(PostNote(f"red-build:{keys[-1]}", text), "", when, trusted=True)
 
 
-def review_request(thread: Thread, key: str | None) -> ReviewRequest:
+def read_review_request(thread: Thread, key: str | None) -> ReviewRequest:
     """Return what the request with this key allows a review. When unsure, trust no commit.
 
     The commit is the last one pushed before the request. So a later push voids the trust, even if

@@ -27,8 +27,8 @@ class Runner:
 
     name: str
 
-    # Reading its results. The command may be `make test`, so it is known by its output alone.
-    sign: str
+    # Reading its results. The command may be `make test`, so the output must say whose it is.
+    marker: str
     """A line that only this runner prints."""
     read: Callable[[str], Iterable[Case]]
     passes: str | Callable[[str], int] | None = None
@@ -104,7 +104,7 @@ _SCRIPTS = r".*\.[mc]?[jt]sx?"
 RUNNERS = (
     Runner(
         name="pytest",
-        sign=r"^=+ (?:short test summary info|test session starts) =+$",
+        marker=r"^=+ (?:short test summary info|test session starts) =+$",
         read=output.pytest_cases,
         passes=r"^(?:=+ )?(?:\d+ \w+, )*(\d+) passed\b.* in [\d.]+ ?s",
         none_passed=r"^(?:=+ )?(?:\d+ skipped|no tests ran) in [\d.]+ ?s",
@@ -119,7 +119,7 @@ RUNNERS = (
     ),
     Runner(
         name="unittest",
-        sign=r"^Ran \d+ tests? in ",
+        marker=r"^Ran \d+ tests? in ",
         read=output.unittest_cases,
         passes=output.unittest_passes,
         none_passed=r"^Ran 0 tests in",
@@ -130,7 +130,7 @@ RUNNERS = (
     ),
     Runner(
         name="jest",
-        sign=r"^Test Suites: ",
+        marker=r"^Test Suites: ",
         read=output.jest_cases,
         passes=r"^ *Tests: .*?\b(\d+) passed",
         none_passed=r"^No tests found|^ *Tests: +\d+ skipped\b",
@@ -140,7 +140,7 @@ RUNNERS = (
     ),
     Runner(
         name="vitest",
-        sign=r"^ Test Files  ",
+        marker=r"^ Test Files  ",
         read=output.vitest_cases,
         passes=r"^ *Tests .*?\b(\d+) passed",
         none_passed=r"^No test files found|^ *Tests +\d+ skipped\b",
@@ -150,7 +150,7 @@ RUNNERS = (
     ),
     Runner(
         name="mocha",
-        sign=r"^  \d+ passing\b",
+        marker=r"^  \d+ passing\b",
         read=output.mocha_cases,
         passes=r"^  (\d+) passing\b",
         program=rf"{_NPX}mocha",
@@ -159,7 +159,7 @@ RUNNERS = (
     ),
     Runner(
         name="node --test, and any other that prints TAP",
-        sign=r"^TAP version ",
+        marker=r"^TAP version ",
         read=output.tap_cases,
         passes=r"^# pass (\d+)$",
         program="node --test",
@@ -168,7 +168,7 @@ RUNNERS = (
     ),
     Runner(
         name="node --test, with the spec reporter",
-        sign=r"^\u2139 tests \d",
+        marker=r"^\u2139 tests \d",
         read=output.node_spec_cases,
         passes=r"^\u2139 pass (\d+)$",
         program="node --test",
@@ -177,7 +177,7 @@ RUNNERS = (
     ),
     Runner(
         name="go test",
-        sign=r"^(?:ok|FAIL) *\t",
+        marker=r"^(?:ok|FAIL) *\t",
         read=output.go_cases,
         unique_names=True,
         program="go test",
@@ -190,7 +190,7 @@ RUNNERS = (
     ),
     Runner(
         name="cargo test",
-        sign=r"^running \d+ tests?$",
+        marker=r"^running \d+ tests?$",
         read=output.cargo_cases,
         passes=r"^test result: \w+\. (\d+) passed",
         program="cargo test",
@@ -214,7 +214,7 @@ def read_output(printed: str) -> Results:
     text = "\n".join(line[:LONGEST_LINE].rstrip() for line in lines)
     cases, passes, counted = list[Case](), 0, False
     for runner in RUNNERS:
-        if re.search(runner.sign, text, re.MULTILINE):
+        if re.search(runner.marker, text, re.MULTILINE):
             cases += runner.read(text) if runner.unique_names else numbered(runner.read(text))
         if callable(runner.passes):
             passes += runner.passes(text)

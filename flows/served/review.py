@@ -7,7 +7,7 @@ from prefect_gitea.result import Result
 from prefect_gitea.tasks.lease import take_turn
 from prefect_gitea.tasks.served import open_served
 from prefect_gitea.tasks.states import agent_flow
-from prefect_gitea.triggers.table import review_request
+from prefect_gitea.triggers.table import read_review_request
 
 
 @agent_flow("review")
@@ -32,5 +32,5 @@ def review(
         take_turn(served.name, f"review:{pr}")
         services = served.services
         thread = open_thread(services.gitea, served.name, pr, services.settings)
-        request = review_request(thread, served.request)
+        request = read_review_request(thread, served.request)
         return review_pull_request(services, served.name, pr, request)

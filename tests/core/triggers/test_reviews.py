@@ -9,7 +9,7 @@ from prefect_gitea.reviews.findings import Finding
 from prefect_gitea.reviews.pull import read_pull
 from prefect_gitea.settings import Settings
 from prefect_gitea.triggers import rules
-from prefect_gitea.triggers.table import review_request
+from prefect_gitea.triggers.table import read_review_request
 from tests.support.forge import Talk, commit, eventually, open_pull
 from tests.support.gitea import unique
 from tests.support.triggers import LONG_AGO
@@ -49,7 +49,7 @@ def test_only_a_writers_request_trusts_a_forks_commit_and_a_push_voids_it(
 
     def requests():
         now = thread(bot, name, allow_user=who)
-        return [review_request(now, work.key) for work in pending(now)]
+        return [read_review_request(now, work.key) for work in pending(now)]
 
     Talk(stranger.repo(name), 1).say("@bot review")
     Talk(writer, 1).say("@bot review, nits too")
@@ -57,7 +57,7 @@ def test_only_a_writers_request_trusts_a_forks_commit_and_a_push_voids_it(
     writer.call("repo_create_pull_review", index=1, event="COMMENT", body="@bot take another look")
     assert [each.trusted_commit for each in requests()] == [None, head, head, head]
     assert [each.nits for each in requests()] == [False, True, False, False]
-    assert review_request(thread(bot, name), None).trusted_commit is None
+    assert read_review_request(thread(bot, name), None).trusted_commit is None
 
     head = push(bot, name, fork, {"c.txt": "c"})
     Talk(writer, 1).say("@bot review")
@@ -71,7 +71,7 @@ def test_a_new_push_is_reviewed_only_with_review_opened(gitea, bot, name):
     push(bot, name, repo, {"b.txt": "b"})
     (work,) = pending(thread(bot, name, review_opened=True))
     assert work.flow.name == "review" and not list(pending(thread(bot, name)))
-    assert review_request(thread(bot, name), work.key).trusted_commit is None
+    assert read_review_request(thread(bot, name), work.key).trusted_commit is None
 
 
 def test_fix_it_hands_the_findings_to_one_follow_up(gitea, bot, name):
