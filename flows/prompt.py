@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from prefect_gitea.agent.chat import Chat
 from prefect_gitea.agent.conversation import Conversation, briefing, errors_in
-from prefect_gitea.agent.entries import ToolCalled
+from prefect_gitea.agent.entries import ModelReplied, ToolCalled
 from prefect_gitea.agent.history import History, open_history
 from prefect_gitea.agent.services import Services
 from prefect_gitea.agent.tools.coding import Delegation
@@ -20,7 +20,7 @@ from prefect_gitea.llm.messages import Reply, Usage
 from prefect_gitea.markdown import line
 from prefect_gitea.result import Result, RunError
 from prefect_gitea.runs.delivery import finish
-from prefect_gitea.runs.entries import ModelReplied, RunOpened
+from prefect_gitea.runs.entries import RunOpened
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.journal import Journal
 from prefect_gitea.safety.policy import SHELL, Tier
@@ -80,8 +80,8 @@ def prompt(
             limits = Limits(settings.max_files, screen.scrub)
             tracker = FolderTracker(lambda: bench.root, Path(state), limits)
             chat = Chat(services, journal, "prompt", tracker)
-            chat.tell("request", system, *past.earlier, text)
-            transcript = conversation.hold(chat, past, journal.all(ToolCalled))
+            chat.send("request", system, *past.earlier, text)
+            transcript = conversation.run(chat, past, journal.all(ToolCalled))
             errors = errors_in(transcript, settings.strict) or _verify(services, bench)
             return finish(services, journal, transcript.text, errors)
 

@@ -1,4 +1,4 @@
-"""A tool loop that is kept in a journal, call by call, and goes on from there on any machine."""
+"""A conversation that is kept in a journal, call by call, so that its loop resumes anywhere."""
 
 import threading
 from collections import Counter, defaultdict
@@ -8,13 +8,13 @@ from typing import Any
 
 from prefect_gitea.agent.calls import CallRecord, RunCall
 from prefect_gitea.agent.entries import MessagesSent, ToolCalled, UserMessage
-from prefect_gitea.agent.loop import Transcript, converse
+from prefect_gitea.agent.journal import ReplyJournal
+from prefect_gitea.agent.loop import Transcript, run_loop
 from prefect_gitea.agent.services import Services
 from prefect_gitea.agent.tools.toolbox import Tool, Toolbox
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import BudgetError
 from prefect_gitea.frontend import wording
-from prefect_gitea.journal import Records
 from prefect_gitea.llm.messages import Message, Model, ToolCall
 from prefect_gitea.safety.policy import Policy, Tier
 from prefect_gitea.workspace.patch import Patch
@@ -33,12 +33,14 @@ INTERRUPTED = (
 class Chat:
     """One conversation, named `name` in the journal."""
 
-    def __init__(self, services: Services, journal: Records, name: str, tracker: Tracker) -> None:
+    def __init__(
+        self, services: Services, journal: ReplyJournal, name: str, tracker: Tracker
+    ) -> None:
         self.name = name
         self._services = services
         self._journal = journal
         self._tracker = tracker
-        self._told = [told for told in journal.all(MessagesSent) if told.chat == name]
+        self._sent = [sent for sent in journal.all(MessagesSent) if sent.chat == name]
         self._called = {
             called.key: called for called in journal.all(ToolCalled) if called.chat == name
         }
@@ -48,12 +50,12 @@ class Chat:
         self._lock = threading.Lock()
         self.transcript = self._finished_turns()
 
-    def has_told(self, key: str) -> bool:
-        return any(told.key == key for told in self._told)
+    def has_sent(self, key: str) -> bool:
+        return any(sent.key == key for sent in self._sent)
 
-    def tell(self, key: str, *said: Message | str) -> None:
+    def send(self, key: str, *said: Message | str) -> None:
         """Add messages before the model's next reply, unless that was done under this key."""
-        if self.has_told(key):
+        if self.has_sent(key):
             return
         given = (Message(role="user", content=s) if isinstance(s, str) else s for s in said)
         # A file's name may hold a lone surrogate, which JSON cannot.
@@ -61,12 +63,12 @@ class Chat:
             m.model_copy(update={"content": m.content.encode(errors="replace").decode()})
             for m in given
         )
-        told = MessagesSent(
+        sent = MessagesSent(
             chat=self.name, turn=len(self.transcript.replies), key=key, messages=messages
         )
-        self._journal.append(told)
-        self._told.append(told)
-        self.transcript = self.transcript.told(messages)
+        self._journal.append(sent)
+        self._sent.append(sent)
+        self.transcript = self.transcript.with_messages(messages)
 
     def restore(self, calls: Iterable[ToolCalled]) -> None:
         """Make these finished calls' changes again, and tell the model of any that is lost."""
@@ -74,9 +76,9 @@ class Chat:
         if lost := sorted({path for each in ours for path in self._tracker.restore(each.patch)}):
             names = ", ".join(lost[:20])
             text = f"Someone changed {names} meanwhile, so your changes there are gone."
-            self.tell(f"lost/{digest(lost)}", text)
+            self.send(f"lost/{digest(lost)}", text)
 
-    def hold(
+    def run(
         self,
         model: Model,
         toolbox: Toolbox,
@@ -88,7 +90,7 @@ class Chat:
         news: Callable[[bool], Sequence[UserMessage]] = lambda _: (),
         **options: Any,
     ) -> Transcript:
-        """Go on until the model answers, or raise at a limit. See `converse`.
+        """Run the loop until the model answers, or raise at a limit. See `run_loop`.
 
         If calls are not `undoable`, one that was cut short is reported to the model, and not rerun.
         `news` gives what people have said, and is told whether that must be the very latest.
@@ -96,7 +98,7 @@ class Chat:
         services = self._services
 
         def once(call: ToolCall, act: Callable[[], CallRecord]) -> CallRecord:
-            return self._once(call, (lambda: run_call(call, act)) if run_call else act)
+            return self._call_once(call, (lambda: run_call(call, act)) if run_call else act)
 
         def admitted(tool: Tool) -> None:
             """Open the call, if it may write. Such calls run one at a time."""
@@ -112,19 +114,21 @@ class Chat:
 
         def before_turn(steps_left: int) -> Transcript:
             if not self._journal.reply(f"{self.name}/{len(self.transcript.replies)}"):
-                self._pass_on(news(False))
+                self._send_comments(news(False))
             return self._before_turn(steps_left)
 
         while True:
-            if self.transcript.finished and not self._pass_on(news(True)):
+            if self.transcript.finished and not self._send_comments(news(True)):
                 return self.transcript
-            converse(
-                self._journal.recording(model, self.name, len(self.transcript.replies)),
+            run_loop(
+                model,
                 self.transcript,
                 toolbox,
                 policy or services.policy,
                 max_steps=services.settings.max_steps,
                 emit=services.emit,
+                journal=self._journal,
+                name=self.name,
                 before_turn=before_turn,
                 on_turn=after_turn,
                 on_admitted=admitted,
@@ -138,21 +142,21 @@ class Chat:
                     f"kept. Raise {wording().setting('max_steps')} to go on."
                 )
 
-    def _pass_on(self, said: Sequence[UserMessage]) -> bool:
+    def _send_comments(self, said: Sequence[UserMessage]) -> bool:
         """Tell the model what it has not read. Only what steers reopens a finished conversation."""
         opening = next((m.content for m in self.transcript.messages if m.role == "user"), "")
         new = {
-            f"heard/{number}": heard
-            for number, heard in enumerate(said)
-            if not self.has_told(f"heard/{number}")
+            f"heard/{number}": comment
+            for number, comment in enumerate(said)
+            if not self.has_sent(f"heard/{number}")
             # A conversation that began later has the text in its goal.
-            and (heard.attached or heard.text not in opening)
+            and (comment.attached or comment.text not in opening)
         }
-        if self.transcript.finished and not any(heard.steers for heard in new.values()):
+        if self.transcript.finished and not any(comment.steers for comment in new.values()):
             return False
-        for key, heard in new.items():
-            text = f"{heard.text}\n{heard.attached}".strip()
-            self.tell(key, Message(role="user", content=text, images=heard.images))
+        for key, comment in new.items():
+            text = f"{comment.text}\n{comment.attached}".strip()
+            self.send(key, Message(role="user", content=text, images=comment.images))
         return bool(new)
 
     def _before_turn(self, steps_left: int) -> Transcript:
@@ -160,12 +164,12 @@ class Chat:
         steps = self._services.settings.max_steps
         if turn and not self._journal.reply(f"{self.name}/{turn}"):
             if steps_left == min(WRAP_UP_STEPS, steps // 2):
-                self.tell(f"steps/{turn}", WRAP_UP.format(f"steps, with {steps_left} left"))
+                self.send(f"steps/{turn}", WRAP_UP.format(f"steps, with {steps_left} left"))
             if meter.limit and WRAP_UP_SHARE <= meter.total.spent / meter.limit < 1:
-                self.tell(f"tokens/{meter.limit}", WRAP_UP.format("tokens"))
+                self.send(f"tokens/{meter.limit}", WRAP_UP.format("tokens"))
         return self.transcript
 
-    def _once(self, call: ToolCall, run: Callable[[], CallRecord]) -> CallRecord:
+    def _call_once(self, call: ToolCall, run: Callable[[], CallRecord]) -> CallRecord:
         turn = len(self.transcript.replies)
         with self._lock:
             key = _key(turn, call, self._seen)
@@ -183,21 +187,21 @@ class Chat:
         return record
 
     def _finished_turns(self) -> Transcript:
-        transcript, told = Transcript(), defaultdict[int, list[Message]](list)
-        for each in self._told:
-            told[each.turn] += each.messages
+        transcript, sent = Transcript(), defaultdict[int, list[Message]](list)
+        for each in self._sent:
+            sent[each.turn] += each.messages
         while True:
             turn = len(transcript.replies)
-            transcript = transcript.told(told[turn])
+            transcript = transcript.with_messages(sent[turn])
             # An older journal has replies and no request. They are replayed once that is made.
-            if not (self._told and (reply := self._journal.reply(f"{self.name}/{turn}"))):
+            if not (self._sent and (reply := self._journal.reply(f"{self.name}/{turn}"))):
                 return transcript
             if (records := self._records(turn, reply.tool_calls)) is None:
                 return transcript
             transcript = transcript.after(reply, records)
 
     def _records(self, turn: int, calls: Sequence[ToolCall]) -> list[CallRecord] | None:
-        """What a turn's calls returned, or None if one of them has yet to run."""
+        """Find what a turn's calls returned, or None if one of them has yet to run."""
         seen: Counter[str] = Counter()
         found = [(self._called.get(_key(turn, call, seen)), call) for call in calls]
         records = [_record_of(called, call, turn) for called, call in found if called]
@@ -205,7 +209,7 @@ class Chat:
 
 
 def _key(turn: int, call: ToolCall, seen: Counter[str]) -> str:
-    """A call is known by what it asks, since a reply that was cut short comes back with new ids."""
+    """Name a call by what it asks, since a reply that was cut short comes back with new ids."""
     seen[asked := f"{turn}/{digest(call.name, call.arguments)}"] += 1
     return f"{asked}/{seen[asked]}"
 

@@ -67,11 +67,11 @@ class Conversation:
         self._mid_line = False
         self.actions = gitea_actions(services, repo)
         usable = findable(services, self.actions, repo)
-        self._shelf = LazyTools(usable, actions.COMMON, search, model.context_tokens)
-        finder = [self._shelf.finder] if usable else []
+        self._lazy_tools = LazyTools(usable, actions.COMMON, search, model.context_tokens)
+        finder = [self._lazy_tools.finder] if usable else []
         self._fixed = Toolbox("", *services.own_tools(), built_in, *finder)
 
-    def hold(self, chat: Chat, history: History, finished: Sequence[ToolCalled]) -> Transcript:
+    def run(self, chat: Chat, history: History, finished: Sequence[ToolCalled]) -> Transcript:
         """Go on with the chat until the model answers, from where its `finished` calls left it."""
         services, toolbox = self._services, Toolbox("", self._fixed, *self.actions)
 
@@ -89,7 +89,7 @@ class Conversation:
             else:
                 chat.restore([called])
         after_turn(chat.transcript)
-        return chat.hold(
+        return chat.run(
             self._model,
             toolbox,
             offered=self._offered,
@@ -100,7 +100,7 @@ class Conversation:
         )
 
     def _offered(self) -> list[Tool]:
-        return self._shelf.beside([tool for tool in self._fixed if self._permitted(tool)])
+        return self._lazy_tools.beside([tool for tool in self._fixed if self._permitted(tool)])
 
     def _permitted(self, tool: Tool) -> bool:
         return self._services.policy.permission(tool.name, tool.tier) != "no"

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from prefect_gitea.agent.calls import CallRecord
 from prefect_gitea.journal import Entry
-from prefect_gitea.llm.messages import Image, Message
+from prefect_gitea.llm.messages import Image, Message, Reply
 from prefect_gitea.workspace.patch import Patch
 
 
@@ -19,6 +19,12 @@ class MessagesSent(Entry):
     key: str
     """What they were sent for, so that they are sent once."""
     messages: tuple[Message, ...]
+
+
+class ModelReplied(Entry):
+    kind: Literal["replied"] = "replied"
+    label: str
+    reply: Reply
 
 
 class UserMessage(Entry):

@@ -8,7 +8,7 @@ from typing import Any
 
 from prefect_gitea.agent.calls import CallRecord, as_json
 from prefect_gitea.agent.conversation import findable, gitea_actions
-from prefect_gitea.agent.loop import LONGEST_RESULT, converse
+from prefect_gitea.agent.loop import LONGEST_RESULT, run_loop
 from prefect_gitea.agent.services import GiteaBlock, ModelBlock, Services
 from prefect_gitea.agent.tools.gitea_actions import COMMON, LazyTools, search
 from prefect_gitea.agent.tools.toolbox import Toolbox
@@ -98,7 +98,7 @@ class ModelObserver:
         )
         longest = min(LONGEST_RESULT, model.context_tokens) // 2
         told = f"The call: {clip_bytes(call, longest)}\n{clip_bytes(outcome, longest)}"
-        transcript = converse(
+        transcript = run_loop(
             model,
             [Message(role="system", content=rules), Message(role="user", content=told)],
             Toolbox("", lazy_tools.finder, *actions),

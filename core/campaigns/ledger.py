@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from prefect_gitea.errors import AgentError, explain
-from prefect_gitea.frontend import wording
-from prefect_gitea.journal import Entry
+from prefect_gitea.journal import Entry, Log
 from prefect_gitea.llm.messages import Usage
 from prefect_gitea.result import RepoStatus
 from prefect_gitea.runs.plan.graph import Plan
@@ -93,32 +91,20 @@ class Start(Entry):
     ended: bool = False
 
 
-_Stored = Row | Example | Start
-_FORMAT: TypeAdapter[_Stored] = TypeAdapter(Annotated[_Stored, Field(discriminator="kind")])
+class Ledger(Log):
+    """The log of a campaign, in which a later entry replaces an earlier one on the same subject."""
 
-
-class Ledger:
-    """An append-only list, in which a later entry replaces an earlier one on the same subject."""
+    format = TypeAdapter(Annotated[Row | Example | Start, Field(discriminator="kind")])
+    title = "This campaign's record"
 
     def __init__(
         self, stored: Iterable[str], write: Callable[[int, str], None], id: str = ""
     ) -> None:
-        self.id = id
-        """The flow run that keeps it."""
         self.rows: dict[int, Row] = {}
         self.examples: dict[int, Example] = {}
         self.starts: dict[str, Start] = {}
         """By flow run, with the latest last."""
-        self._write = write
-        self._length = 0
-        try:
-            for text in stored:
-                self._index(_FORMAT.validate_json(text))
-        except ValidationError as error:
-            raise AgentError(
-                f"This campaign's record cannot be read ({explain(error)}). A newer release may "
-                f"have written it: upgrade, or {wording().start_over}."
-            ) from None
+        super().__init__(stored, write, id)
 
     def row(self, repo: int) -> Row:
         return self.rows.get(repo) or Row(repo=repo)
@@ -128,12 +114,8 @@ class Ledger:
             self.append(row)
         return row
 
-    def append(self, entry: _Stored) -> None:
-        self._write(self._length, entry.model_dump_json())
-        self._index(entry)
-
-    def _index(self, entry: _Stored) -> None:
-        self._length += 1
+    def _index(self, entry: Entry) -> None:
+        super()._index(entry)
         match entry:
             case Row():
                 self.rows[entry.repo] = entry

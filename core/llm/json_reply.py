@@ -1,4 +1,4 @@
-"""Finding the JSON object in a model's reply."""
+"""Asking a model for a JSON object, and finding it in the reply."""
 
 import json
 import re
@@ -15,6 +15,12 @@ MOST_OBJECTS = 100
 _START = re.compile(r"""\{\s*["']?[\w$@][\w ./-]{0,100}["']?\s*:""")
 _BRACE_OR_STRING = re.compile(r'[{}]|"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NEW_BLOCK = re.compile(r"\n```|\n\s*\n\{|\Z")
+
+
+def object_schema(**fields: Any) -> dict[str, Any]:
+    """Make the schema of an object that has exactly these fields."""
+    closed = {"required": list(fields), "additionalProperties": False}
+    return {"type": "object", "properties": fields, **closed}
 
 
 def json_object(text: str, *keys: str) -> dict[str, Any] | None:

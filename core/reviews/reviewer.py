@@ -9,12 +9,12 @@ from pathlib import Path
 
 from prefect_gitea.agent.calls import CallRecord
 from prefect_gitea.agent.chat import Chat
+from prefect_gitea.agent.journal import ReplyJournal
 from prefect_gitea.agent.services import Services
 from prefect_gitea.agent.tools.coding import BY_SHELL, shortened
 from prefect_gitea.agent.tools.reading import FolderRules, Reader
 from prefect_gitea.agent.tools.toolbox import Toolbox, built_in, tools_of
 from prefect_gitea.digest import digest
-from prefect_gitea.journal import Records
 from prefect_gitea.llm.budget import clip_tokens, conventions_budget, prompt_budget
 from prefect_gitea.llm.messages import Message, Request, ToolCall, estimate_tokens
 from prefect_gitea.llm.prompts import render
@@ -57,7 +57,7 @@ class _Runner:
 @dataclass(frozen=True)
 class Reviewer:
     services: Services
-    journal: Records
+    journal: ReplyJournal
     subject: Subject
     trees: Trees | None
     """None for a small model, which sees only the diff."""
@@ -101,7 +101,7 @@ class Reviewer:
     def _investigate(self, opening: list[Message], tools: Toolbox) -> Assessment:
         services = self.services
         chat = Chat(services, self.journal, f"review/{digest(opening)}", _Untracked())
-        chat.tell("opening", *opening)
+        chat.send("opening", *opening)
         # The user was asked once, when the checkout was made.
         policy = replace(services.policy, allow=services.policy.allow | {SHELL})
         own = services.own_tools(acting=False)
@@ -113,15 +113,15 @@ class Reviewer:
             return act()
 
         for _ in range(TRIES):
-            talk = chat.hold(
+            transcript = chat.run(
                 services.model(), tools, policy=policy, run_call=shown, offered=lambda: offered
             )
             try:
-                return read_assessment(talk.replies[-1])
+                return read_assessment(transcript.replies[-1])
             except NoReviewError as error:
                 fault = str(error)
             again = f"{fault} Reply with the review's JSON alone."
-            chat.tell(f"correction/{len(talk.replies)}", again)
+            chat.send(f"correction/{len(transcript.replies)}", again)
         raise NoReviewError(fault)
 
     def _opening(self, part: Part) -> list[Message]:

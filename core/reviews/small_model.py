@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from prefect_gitea.errors import RejectedError
 from prefect_gitea.llm.budget import clip_tokens, prompt_budget
+from prefect_gitea.llm.json_reply import object_schema
 from prefect_gitea.llm.messages import Message, Model, Reply, Request
-from prefect_gitea.runs.small_model.planning import record
 
 T = TypeVar("T")
 MOST_COMMENTS = 8
@@ -21,9 +21,9 @@ def review_diff(
 ) -> T:
     """Ask until `read` accepts a reply. Of the rejected ones, only the last stays in the prompt."""
     text = {"type": "string"}
-    comment = record(path={"enum": sorted(set(paths))}, line={"type": "integer"}, body=text)
+    comment = object_schema(path={"enum": sorted(set(paths))}, line={"type": "integer"}, body=text)
     comments = {"type": "array", "items": comment, "maxItems": MOST_COMMENTS}
-    schema, messages = record(summary=text, comments=comments), opening
+    schema, messages = object_schema(summary=text, comments=comments), opening
     for coming in range(2, tries + 1):
         reply = model.complete(Request(messages, schema=schema))
         try:

@@ -3,8 +3,9 @@
 import os
 import shlex
 
+from prefect_gitea.agent.entries import ModelReplied
 from prefect_gitea.runs.context import Run
-from prefect_gitea.runs.entries import ModelReplied, NodeEnded
+from prefect_gitea.runs.entries import NodeEnded
 from prefect_gitea.runs.plan.graph import CommandNode, PatchNode
 from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.verify.baseline import describe_baseline, failure_in, record_baseline

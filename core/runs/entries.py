@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from prefect_gitea.journal import Entry
-from prefect_gitea.llm.messages import Reply, Usage
+from prefect_gitea.llm.messages import Usage
 from prefect_gitea.result import Result
 from prefect_gitea.runs.plan.graph import Node, Plan
 from prefect_gitea.workspace.patch import Patch
@@ -54,12 +54,6 @@ class LossReported(Entry):
     """The model was told of tests that no longer run, which happens once in a run."""
 
     kind: Literal["loss_reported"] = "loss_reported"
-
-
-class ModelReplied(Entry):
-    kind: Literal["replied"] = "replied"
-    label: str
-    reply: Reply
 
 
 class PlanMade(Entry):

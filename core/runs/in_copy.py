@@ -7,10 +7,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from prefect_gitea.agent.entries import ModelReplied
 from prefect_gitea.agent.services import Services
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, UsageError
-from prefect_gitea.runs.entries import ModelReplied, NodeEnded, RunOpened
+from prefect_gitea.runs.entries import NodeEnded, RunOpened
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.journal import Journal
 from prefect_gitea.runs.report import Report

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from prefect_gitea.journal import Records
+from prefect_gitea.journal import Log
 from prefect_gitea.verify.entries import Baseline
 from prefect_gitea.workspace.patch import Patch
 from prefect_gitea.workspace.workspace import Workspace
@@ -22,7 +22,7 @@ class BaseBranch:
 @dataclass(frozen=True)
 class CheckContext:
     workspace: Workspace
-    journal: Records
+    journal: Log
     timeout: float
     """The seconds that one command may take."""
     step: Callable[[str], None]
@@ -39,7 +39,7 @@ class CheckContext:
     @property
     def baseline(self) -> Baseline | None:
         """How the check ended before any change, if it ran."""
-        return next(reversed(self.journal.all(Baseline)), None)
+        return self.journal.last(Baseline)
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def act(work: NodeWork, node: AgentNode) -> NodeEnded:
         name = f"{work.label}/{len(work.failures)}/{'alone' * work.strayed}"
         tracker = AttemptTracker(run.workspace.attempts, attempt)
         chat = Chat(run.services, run.journal, name, tracker)
-        chat.tell("task", _task(work, node, model))
+        chat.send("task", _task(work, node, model))
         chat.restore(run.journal.all(ToolCalled))
         return work_with_tools(run, chat, model, scope=node.files).text
 
@@ -57,7 +57,7 @@ def work_with_tools(
     scope: Sequence[str] | None = None,
     **options: Any,
 ) -> Transcript:
-    """Hold a chat with the workspace's tools until the model answers. Raises at the step limit.
+    """Run a chat with the workspace's tools until the model answers. Raises at the step limit.
 
     `writing` concerns the workspace, and `acting` what the user's own tools do outside it.
     """
@@ -88,11 +88,11 @@ def work_with_tools(
         "offered", lambda: (tool for tool in tools if tool.external or tool.name not in spared)
     )
     while True:
-        transcript = chat.hold(model, tools, run_call=shown, news=run.listener.news, **options)
+        transcript = chat.run(model, tools, run_call=shown, news=run.listener.news, **options)
         note = run.listener.run_job(transcript.text)
-        if not note or chat.has_told(note[0]):
+        if not note or chat.has_sent(note[0]):
             return transcript
-        chat.tell(*note)
+        chat.send(*note)
 
 
 def _written(run: RunContext) -> list[str]:

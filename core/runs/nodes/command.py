@@ -53,8 +53,7 @@ def _sort_out(work: NodeWork, node: CommandNode, attempt: Attempt) -> str:
 
 
 def _repaired(work: NodeWork, node: CommandNode) -> str:
-    model = work.model()
-    tokens = prompt_budget(model)
+    tokens = prompt_budget(work.run.services.model())
     asked = render(
         "runs/nodes/repair",
         goal=clip_tokens(work.brief.goal, tokens // 5),
@@ -63,7 +62,7 @@ def _repaired(work: NodeWork, node: CommandNode) -> str:
         failures=[failure.within(tokens // 10) for failure in work.failures[-3:]],
         repeats=work.repeats,
     )
-    reply = model.complete(Request([Message(role="user", content=asked)]))
+    reply = work.ask(Request([Message(role="user", content=asked)]))
     match None if reply.truncated else json_object(reply.text, "command"):
         case {"command": str(command)} if command.strip():
             if not work.run.services.screen.leftover(command):

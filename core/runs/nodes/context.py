@@ -1,14 +1,14 @@
-"""What nodes and the planner need of their run. `run.context.Run` is the one that provides it."""
+"""What nodes and the planner need of their run. `runs.context.Run` is the one that provides it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Protocol
 
 from prefect_gitea.agent.entries import UserMessage
+from prefect_gitea.agent.journal import ReplyJournal
 from prefect_gitea.agent.services import Services
 from prefect_gitea.agent.tools.toolbox import Tool
 from prefect_gitea.gitea.client import Gitea
-from prefect_gitea.journal import Records
 from prefect_gitea.llm.messages import Message, Model
 from prefect_gitea.runs.plan.brief import Brief
 from prefect_gitea.verify.failure import Failure
@@ -38,7 +38,7 @@ class Repeats:
 
 
 class Listening(Protocol):
-    """What they need of the run's thread. `run.thread.listener.Listener` provides it."""
+    """What they need of the run's thread. `runs.thread.listener.Listener` provides it."""
 
     def background(self, model: Model) -> Message: ...
 
@@ -57,7 +57,7 @@ class RunContext(Protocol):
     def services(self) -> Services: ...
 
     @property
-    def journal(self) -> Records: ...
+    def journal(self) -> ReplyJournal: ...
 
     @property
     def workspace(self) -> Workspace: ...

@@ -256,7 +256,7 @@ def act(work: NodeWork, node: EditNode) -> NodeEnded:
     )
     work.subject = digest(editor.seen)
     request = editor.request(work.failures, work.repeats, work.wants_more)
-    reply = work.model(work.subject).complete(request)
+    reply = work.ask(request, work.subject)
     work.tried = reply.text
     try:
         edit = editor.read(reply)

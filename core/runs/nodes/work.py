@@ -8,7 +8,7 @@ from prefect_gitea.errors import DeniedError, EditError
 from prefect_gitea.events import AttemptMade
 from prefect_gitea.frontend import wording
 from prefect_gitea.llm.budget import clip_tokens
-from prefect_gitea.llm.messages import Model
+from prefect_gitea.llm.messages import Reply, Request
 from prefect_gitea.runs.entries import NodeEnded
 from prefect_gitea.runs.nodes.context import RunContext
 from prefect_gitea.runs.plan.brief import Brief
@@ -69,10 +69,10 @@ class NodeWork:
     def repeats(self) -> int:
         return self.run.repeats.count(self.subject)
 
-    def model(self, seen: str = "") -> Model:
-        """The model, whose replies to this attempt are recorded."""
-        label = f"{self.label}/{len(self.failures)}/{seen}"
-        return self.run.journal.recording(self.run.services.model(), label)
+    def ask(self, request: Request, seen: str = "") -> Reply:
+        """Ask the model once for this attempt. A resumed run gets the same reply."""
+        label = f"{self.label}/{len(self.failures)}/{seen}/0"
+        return self.run.journal.complete(self.run.services.model(), request, label)
 
     def note(self, answer: str) -> None:
         """Remember what is tried. A repeat gets another prompt; an older answer ends the node."""

@@ -59,10 +59,10 @@ class Planner:
         run, attempts = self._run, self._run.workspace.attempts
         with attempts.open(None) as attempt:
             chat = Chat(run.services, run.journal, name, AttemptTracker(attempts, attempt))
-            if not chat.has_told(round):
+            if not chat.has_sent(round):
                 continued = bool(chat.transcript.messages)
                 *rules, asking = self._asking(continued)
-                chat.tell(round, *rules, asking if continued else self._with_background(asking))
+                chat.send(round, *rules, asking if continued else self._with_background(asking))
             chat.restore(pending)
             for _ in range(TRIES):
                 try:
@@ -71,7 +71,7 @@ class Planner:
                 except (PlanError, ArgumentError, DeniedError, EditError) as error:
                     fault = str(error)
                 correction = f"{fault} Reply with a corrected plan."
-                chat.tell(f"correction/{len(chat.transcript.replies)}", correction)
+                chat.send(f"correction/{len(chat.transcript.replies)}", correction)
             attempts.collect(attempt)
             if attempt.patch or not (guess := self._guess()):
                 raise NoPlanError(f"The model gave no valid plan in {TRIES} tries. {fault}")
@@ -119,17 +119,17 @@ class Planner:
         consent = dict.fromkeys(WRITING, lambda: run.consent(ALLOW_WORK))
         policy = replace(run.services.policy, confirm_once=consent)
         acting = not small and run.may_act_unplanned
-        talk = work_with_tools(
+        transcript = work_with_tools(
             run, chat, self._model, writing=self._writing, acting=acting, policy=policy, **narrow
         )
-        if talk.truncated:
+        if transcript.truncated:
             raise PlanError("The reply was cut off at the token limit. Plan fewer nodes.")
         run.workspace.attempts.collect(attempt)
-        reply = read_reply(talk.text, request.finished, changed=bool(attempt.patch))
+        reply = read_reply(transcript.text, request.finished, changed=bool(attempt.patch))
         if not isinstance(reply, Plan):
             return reply
         if reply.answer and not (
-            reply.nodes or reply.title or reply.summary or _meant(attempt, talk)
+            reply.nodes or reply.title or reply.summary or _meant(attempt, transcript)
         ):
             return Answer(reply.answer, reply.replies or {})
         reply = without_copied_title(reply) if small else reply
@@ -166,9 +166,11 @@ class Planner:
         return Plan(nodes=(*request.finished, node))
 
 
-def _meant(attempt: Attempt, talk: Transcript) -> bool:
+def _meant(attempt: Attempt, transcript: Transcript) -> bool:
     """Tell whether the model set out to change files, and did not just leave new ones behind."""
-    wrote = any(call.tool_name in ("write", "edit") and not call.is_error for call in talk.calls)
+    wrote = any(
+        call.tool_name in ("write", "edit") and not call.is_error for call in transcript.calls
+    )
     return wrote or any(change.before for change in attempt.patch)
 
 

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from prefect_gitea.llm.budget import clip_tokens
+from prefect_gitea.llm.json_reply import object_schema
 from prefect_gitea.llm.messages import Message, estimate_tokens
 from prefect_gitea.llm.prompts import render
 from prefect_gitea.runs.plan.brief import Brief, PlanRequest
@@ -171,8 +172,8 @@ class SmallPlanner:
             return None
         text = {"type": "string"}
         files = _array({"enum": paths}, 1)
-        node = record(id=text, kind={"enum": ["edit"]}, files=files, instruction=text)
-        return record(title=text, nodes=_array(node, len(paths)))
+        node = object_schema(id=text, kind={"enum": ["edit"]}, files=files, instruction=text)
+        return object_schema(title=text, nodes=_array(node, len(paths)))
 
     def mended(self, nodes: list[Node], check: str) -> list[Node]:
         """Its new nodes, each with the failing tests that judge it."""
@@ -198,12 +199,6 @@ def without_copied_title(plan: Plan) -> Plan:
     """A small model may repeat the title of the rules' example. The goal's own is better."""
     copied = (plan.title or "").strip(" .").lower() == EXAMPLE_TITLE
     return plan.model_copy(update={"title": None}) if copied else plan
-
-
-def record(**fields: Any) -> dict[str, Any]:
-    """The schema of an object that has exactly these fields."""
-    closed = {"required": list(fields), "additionalProperties": False}
-    return {"type": "object", "properties": fields, **closed}
 
 
 def _array(items: dict[str, Any], most: int) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from prefect_gitea import Message, Tier, Tool, Toolbox, ToolCall
 from prefect_gitea.agent.conversation import errors_in
-from prefect_gitea.agent.loop import converse
+from prefect_gitea.agent.loop import run_loop
 from prefect_gitea.agent.trimming import REMOVED, fitted, tokens_in
 from prefect_gitea.errors import BudgetError, ContextError, StoppedError
 from prefect_gitea.events import observing
@@ -23,7 +23,7 @@ def talk(model, *tools, policy=None, context=None, max_steps=9, **options):
     adapter = EndpointModel(model.url, "scripted", context_tokens=context)
     messages = [Message(role="user", content="Go")]
     policy = policy or Policy()
-    return converse(adapter, messages, Toolbox("", *tools), policy, max_steps=max_steps, **options)
+    return run_loop(adapter, messages, Toolbox("", *tools), policy, max_steps=max_steps, **options)
 
 
 def safe(function):

@@ -61,9 +61,9 @@ def test_a_result_names_each_model_that_was_called_with_its_cost_also_after_a_re
     model.respond, stored = lambda _: "Hi", []
     services, journal = two_models(model), Journal([], lambda _, entry: stored.append(entry))
     big, cheap = services.model(BIG), services.model()
-    journal.recording(big, "plan").complete(HELLO)
+    journal.complete(big, HELLO, "plan/0")
     assert services.result().model == BIG
-    journal.recording(cheap, "edit").complete(HELLO)
+    journal.complete(cheap, HELLO, "edit/0")
 
     resumed = two_models(model)
     resumed.meter.add(Journal(stored, print).usage())
