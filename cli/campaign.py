@@ -91,7 +91,10 @@ class LiveTable(Terminal):
             self._shown[each.repo] = each.status
 
     def _fitted(self, repos: Sequence[RepoResult]) -> RenderableType:
-        """The rows that fit on the screen. If not all do, the running and failed ones first."""
+        """Return the rows that fit on the screen.
+
+        If not all do, the running and failed ones first.
+        """
         room = max(self.console.height - 4, 1)
         urgent = sorted(repos, key=lambda each: URGENCY.get(each.status, 2))
         return Group(table(urgent[:room] if repos[room:] else repos, live=True), tally(repos))

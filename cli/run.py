@@ -45,7 +45,7 @@ def _name(job: dict[str, Any]) -> str:
 
 
 def overview(taken: Sequence[tuple[str, Result]]) -> str:
-    """One summary of several goals: a line for each, and the totals."""
+    """Summarise several goals: a line for each, and the totals."""
     results = [result for _, result in taken]
     total = results[-1].model_copy(
         update={name: sum(getattr(result, name) for result in results) for name in _COUNTS}
@@ -83,7 +83,7 @@ def one_goal(job: dict[str, Any], settings: Settings, interaction: int = 1) -> R
 
 
 def parameters(args: argparse.Namespace, settings: Settings) -> dict[str, Any]:
-    """A flow's parameters are stored on the server, so a credential in the goal is removed."""
+    """Build the flow's parameters. They are stored, so a credential in the goal is removed."""
     if args.goal and settings.prompt and args.goal != settings.prompt:
         raise UsageError("The goal is given twice, as an argument and as --prompt. Give one.")
     goal = args.goal or settings.prompt
@@ -95,7 +95,7 @@ def parameters(args: argparse.Namespace, settings: Settings) -> dict[str, Any]:
 
 
 def tokens(result: Result) -> str:
-    """A run's token counts in words. `cached` are those that the reply cache saved."""
+    """Describe a run's token counts. `cached` are those that the reply cache saved."""
 
     def within(*parts: tuple[int, str]) -> str:
         said = ", ".join(f"{number:,} {what}" for number, what in parts if number)
@@ -111,7 +111,7 @@ def tokens(result: Result) -> str:
 
 
 def _cost(result: Result) -> str:
-    """The cost, and with several models that of each whose price is known."""
+    """Return the cost, and with several models that of each whose price is known."""
     parts = [f"${result.cost:.4f}"] if result.cost else []
     if len(result.models) > 1:
         parts += [f"{each.model} ${each.cost:.4f}" for each in result.models if each.cost]

@@ -60,7 +60,7 @@ def log_of(settings: Settings) -> Path:
 
 
 def require_prefect() -> str | None:
-    """The address of the user's Prefect server, if they have one, once it has let us in."""
+    """Return the address of the user's Prefect server, if they have one, once it has let us in."""
     import httpx
     from prefect import get_client
     from prefect.settings import get_current_settings

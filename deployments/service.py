@@ -141,7 +141,7 @@ def _dispatcher(settings: Settings, client: SyncPrefectClient, stack: ExitStack)
 
 
 def _is_ready(client: SyncPrefectClient) -> bool:
-    """Whether the Prefect server answers from its database, and lets us in."""
+    """Tell whether the Prefect server answers from its database, and lets us in."""
     try:
         with client_retries(0):
             client.request("POST", "/variables/count", json={}, timeout=HEALTH_SECONDS)

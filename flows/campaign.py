@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from prefect_gitea.agent.services import Services
+from prefect_gitea.campaigns.coordinator import Coordinator
 from prefect_gitea.campaigns.dashboard import Dashboard, conclude
-from prefect_gitea.campaigns.picking import Picked, pick
 from prefect_gitea.campaigns.request import Campaign
-from prefect_gitea.campaigns.rollout import Rollout
-from prefect_gitea.campaigns.turns import read_order
+from prefect_gitea.campaigns.scheduler import read_order
+from prefect_gitea.campaigns.selection import Selection, select_repositories
 from prefect_gitea.errors import DeniedError
 from prefect_gitea.flows.part import solve_part
 from prefect_gitea.markdown import line
@@ -20,10 +20,10 @@ from prefect_gitea.runs.plan.graph import Plan
 from prefect_gitea.settings import Options
 from prefect_gitea.tasks.campaign import (
     Publisher,
-    Threads,
+    SubflowPool,
     apply_condition,
     collect_queued,
-    own_rollout,
+    open_coordinator,
     recover_lost,
 )
 from prefect_gitea.tasks.services import open_services
@@ -87,52 +87,55 @@ def campaign(
             at_once=at_once,
             name=services.settings.session,
         )
-        with open_campaign(services, asked) as (rollout, publisher), Threads(rollout) as crew:
+        with (
+            open_campaign(services, asked) as (coordinator, publisher),
+            SubflowPool(coordinator) as pool,
+        ):
             steps = Steps(services)
-            steps.run("look at the pull requests", rollout.begin)
-            if rollout.untested():
-                steps.run("only if", apply_condition, rollout)
+            steps.run("look at the pull requests", coordinator.begin)
+            if coordinator.untested():
+                steps.run("only if", apply_condition, coordinator)
             services.step("")
             while True:
-                for repository, part in rollout.take_turns():
+                for repository, part in coordinator.start_next():
                     given = (repository.name, asked.text, base, verify, part, options)
-                    crew.start(repository, partial(solve_part, *given, credentials, llm))
+                    pool.start(repository, partial(solve_part, *given, credentials, llm))
                 publisher.changed()
-                if not crew.busy:
+                if not pool.busy:
                     break
-                while not crew.collect(seconds=0.5):
+                while not pool.collect(seconds=0.5):
                     publisher.publish()
-            rollout.end()
-        return conclude(rollout)
+            coordinator.end()
+        return conclude(coordinator)
 
 
 @contextmanager
-def open_campaign(services: Services, asked: Campaign) -> Iterator[tuple[Rollout, Publisher]]:
+def open_campaign(services: Services, asked: Campaign) -> Iterator[tuple[Coordinator, Publisher]]:
     """Pick the repositories and take the campaign up. A wrong call ends before anything changes."""
     services.step("Picking the repositories")
-    picked = pick(services.gitea, asked)
-    order = read_order(asked.after, picked)
+    selection = select_repositories(services.gitea, asked)
+    order = read_order(asked.after, selection)
     dashboard = Dashboard(services.gitea, asked, asked.dashboard) if asked.dashboard else None
     services.screen.check(asked.text, "the goal")
     if not (asked.plan or services.served):
         services.model(services.settings.planner)  # missing: say so once, and not for each
-    services.say(str(picked))
-    _ask_permission(services, asked, picked)
-    with own_rollout(services, asked, order) as rollout:
-        recover_lost(rollout)
-        collect_queued(rollout)
-        publisher = Publisher(rollout, None if asked.dry_run else dashboard)
+    services.say(str(selection))
+    _ask_permission(services, asked, selection)
+    with open_coordinator(services, asked, order) as coordinator:
+        recover_lost(coordinator)
+        collect_queued(coordinator)
+        publisher = Publisher(coordinator, None if asked.dry_run else dashboard)
         try:
-            yield rollout, publisher
+            yield coordinator, publisher
         finally:
             publisher.changed()
             publisher.publish(now=True)
 
 
-def _ask_permission(services: Services, asked: Campaign, picked: Picked) -> None:
+def _ask_permission(services: Services, asked: Campaign, selection: Selection) -> None:
     """On a terminal ask once, since the runs themselves ask nothing."""
     if services.frontend.interactive and not services.settings.permission_mode:
-        services.say(line(", ".join(each.name for each in picked.repositories), 2000))
+        services.say(line(", ".join(each.name for each in selection.repositories), 2000))
         doing = "" if asked.dry_run else ", and open pull requests"
         if not services.frontend.confirm(f"Run commands in clones of these{doing}?"):
             raise DeniedError("The campaign was not started.")

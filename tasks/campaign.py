@@ -22,13 +22,13 @@ from prefect.runtime import flow_run
 from prefect.states import Pending
 
 from prefect_gitea.agent.services import Services
-from prefect_gitea.campaigns.dashboard import Dashboard, page, standing
+from prefect_gitea.campaigns.coordinator import Coordinator
+from prefect_gitea.campaigns.dashboard import Dashboard, page, repo_results
 from prefect_gitea.campaigns.ledger import Ledger
 from prefect_gitea.campaigns.part import Outcome, Part
-from prefect_gitea.campaigns.picking import Repository
 from prefect_gitea.campaigns.request import Campaign
-from prefect_gitea.campaigns.rollout import Rollout
-from prefect_gitea.campaigns.turns import Order
+from prefect_gitea.campaigns.scheduler import Order
+from prefect_gitea.campaigns.selection import Repository
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import GiteaError, StoppedError
 from prefect_gitea.events import ReposChanged
@@ -49,8 +49,8 @@ RESUMED_WITHIN = timedelta(minutes=1)
 
 
 @contextmanager
-def own_rollout(services: Services, campaign: Campaign, order: Order) -> Iterator[Rollout]:
-    """The campaign with its ledger, which nobody else writes meanwhile. A dry run has its own."""
+def open_coordinator(services: Services, campaign: Campaign, order: Order) -> Iterator[Coordinator]:
+    """Open the campaign's ledger as its only writer. A dry run has a ledger of its own."""
     name = f"{TAG}-campaign-{digest(services.gitea.url, campaign.key)}"
     lease = Lease.current()
     with get_client(sync_client=True) as client:
@@ -75,7 +75,7 @@ def own_rollout(services: Services, campaign: Campaign, order: Order) -> Iterato
         began = client.read_flow_run(storage.flow_run_id).start_time
         assert began
         try:
-            yield Rollout(services, campaign, order, ledger, began, returning)
+            yield Coordinator(services, campaign, order, ledger, began, returning)
         finally:
             if services.flow_run_id in ledger.starts:
                 own.put("joined", f'"{ledger.id}"')
@@ -94,20 +94,20 @@ def last_outcome(client: SyncPrefectClient, ledger: Ledger, repo: int) -> Outcom
     return Outcome.model_validate_json(told[max(told)]) if told else None
 
 
-def recover_lost(rollout: Rollout) -> None:
+def recover_lost(coordinator: Coordinator) -> None:
     """Take back the repositories whose runs died with an earlier process of the campaign."""
     with get_client(sync_client=True) as client:
-        for each in rollout.having("running"):
-            if not rollout.ledger.row(each.id).flow_run:
-                if outcome := last_outcome(client, rollout.ledger, each.id):
+        for each in coordinator.with_status("running"):
+            if not coordinator.ledger.row(each.id).flow_run:
+                if outcome := last_outcome(client, coordinator.ledger, each.id):
                     with suppress(ObjectNotFound):
                         record_death(client, UUID(outcome.flow_run))
-                rollout.interrupted(each, outcome)
+                coordinator.interrupted(each, outcome)
 
 
 class Publisher:
-    def __init__(self, rollout: Rollout, dashboard: Dashboard | None) -> None:
-        self._rollout = rollout
+    def __init__(self, coordinator: Coordinator, dashboard: Dashboard | None) -> None:
+        self._coordinator = coordinator
         self._dashboard = dashboard
         self._published = float("-inf")
         self._is_stale = True
@@ -115,8 +115,8 @@ class Publisher:
 
     def changed(self) -> None:
         """Show the table to whoever watches, and publish it if that is due."""
-        services = self._rollout.services
-        services.draft.repos = standing(self._rollout)
+        services = self._coordinator.services
+        services.draft.repos = repo_results(self._coordinator)
         services.emit(ReposChanged(services.draft.repos))
         self._is_stale = True
         self.publish()
@@ -125,14 +125,18 @@ class Publisher:
         if not self._is_stale or not (now or time.monotonic() - self._published > PUBLISH_SECONDS):
             return
         self._is_stale, self._published = False, time.monotonic()
-        rollout, services, dashboard = self._rollout, self._rollout.services, self._dashboard
-        whole = services.screen.scrub(page(rollout.campaign.text, services.draft.repos))
-        key = f"campaign-{rollout.campaign.key}"
+        coordinator, services, dashboard = (
+            self._coordinator,
+            self._coordinator.services,
+            self._dashboard,
+        )
+        whole = services.screen.scrub(page(coordinator.campaign.text, services.draft.repos))
+        key = f"campaign-{coordinator.campaign.key}"
         put_artifact(UUID(services.flow_run_id), key, "The campaign's repositories", whole)
         if not dashboard:
             return
         try:
-            shown = page(rollout.campaign.text, standing(rollout, dashboard.may_name))
+            shown = page(coordinator.campaign.text, repo_results(coordinator, dashboard.may_name))
             dashboard.show(shown, followed=services.served)
         except GiteaError as error:
             self._is_stale = True
@@ -142,12 +146,12 @@ class Publisher:
             services.say(f"Dashboard: {self._url}")
 
 
-class Threads:
+class SubflowPool:
     """Runs each part as a subflow in this process. Leaving stops those that are still running."""
 
-    def __init__(self, rollout: Rollout) -> None:
-        self._rollout = rollout
-        self._pool = ThreadPoolExecutor(rollout.campaign.at_once, "campaign")
+    def __init__(self, coordinator: Coordinator) -> None:
+        self._coordinator = coordinator
+        self._pool = ThreadPoolExecutor(coordinator.campaign.at_once, "campaign")
         self._running: dict[Repository, Frontend] = {}
         self._ended: queue.SimpleQueue[tuple[Repository, Future[object]]]
         self._ended = queue.SimpleQueue()
@@ -165,37 +169,40 @@ class Threads:
         return bool(self._running)
 
     def start(self, repository: Repository, flow: Callable[[], object]) -> None:
-        self._running[repository] = nobody = Frontend(self._rollout.services.frontend.wording)
+        self._running[repository] = nobody = Frontend(self._coordinator.services.frontend.wording)
         with nobody.active():
             future = self._pool.submit(contextvars.copy_context().run, flow)
         future.add_done_callback(lambda done: self._ended.put((repository, done)))
 
     def collect(self, seconds: float) -> bool:
         """Wait for a run to end, and record that. Returns False if none did in time."""
-        rollout = self._rollout
-        rollout.services.raise_if_stopped()
+        coordinator = self._coordinator
+        coordinator.services.raise_if_stopped()
         try:
             repository, done = self._ended.get(timeout=seconds)
         except queue.Empty:
             return False
         del self._running[repository]
         with get_client(sync_client=True) as client:
-            outcome = last_outcome(client, rollout.ledger, repository.id)
+            outcome = last_outcome(client, coordinator.ledger, repository.id)
         error = explained(raised) if isinstance(raised := done.exception(), Exception) else None
-        if outcome or not (error and error.passing and rollout.try_again(repository)):
-            rollout.ended(repository, outcome, str(error or "The run was interrupted."))
+        if outcome or not (error and error.passing and coordinator.try_again(repository)):
+            coordinator.ended(repository, outcome, str(error or "The run was interrupted."))
         return True
 
 
-def apply_condition(rollout: Rollout) -> None:
+def apply_condition(coordinator: Coordinator) -> None:
     """Run `--only-if` in each repository that it has yet to judge, a few at once."""
-    untested, services = rollout.untested(), rollout.services
-    pool = ThreadPoolExecutor(min(rollout.campaign.at_once, services.settings.concurrency))
+    untested, services = coordinator.untested(), coordinator.services
+    pool = ThreadPoolExecutor(min(coordinator.campaign.at_once, services.settings.concurrency))
     try:
-        futures = [pool.submit(contextvars.copy_context().run, rollout.test, e) for e in untested]
+        futures = [
+            pool.submit(contextvars.copy_context().run, coordinator.test_condition, e)
+            for e in untested
+        ]
         for done, (each, future) in enumerate(zip(untested, futures, strict=True)):
             services.step(f"Running --only-if in {each.name} ({done + 1} of {len(futures)})")
-            rollout.ledger.update(each.id, **future.result())
+            coordinator.ledger.update(each.id, **future.result())
     except KeyboardInterrupt:
         services.stop.set()
         raise
@@ -204,14 +211,14 @@ def apply_condition(rollout: Rollout) -> None:
 
 
 def queue_run(
-    rollout: Rollout,
+    coordinator: Coordinator,
     deployment: UUID,
     repository: Repository,
     part: Part,
     parameters: Mapping[str, Any],
 ) -> None:
     """Put a part on the work pool, once. Prefect shows it under the task run that stands for it."""
-    parent = UUID(rollout.services.flow_run_id)
+    parent = UUID(coordinator.services.flow_run_id)
     key = digest(parent, part.ticket)
     with get_client(sync_client=True) as client:
         stand_in = client.create_task_run(
@@ -229,20 +236,20 @@ def queue_run(
             parent_task_run_id=stand_in.id,
             tags=[TAG],
         )
-    rollout.ledger.update(repository.id, flow_run=str(run.id))
+    coordinator.ledger.update(repository.id, flow_run=str(run.id))
 
 
-def collect_queued(rollout: Rollout) -> None:
+def collect_queued(coordinator: Coordinator) -> None:
     """Record the runs on the work pool that have ended."""
     with get_client(sync_client=True) as client:
-        for each in rollout.having("running"):
-            if not (flow_run_id := rollout.ledger.row(each.id).flow_run):
+        for each in coordinator.with_status("running"):
+            if not (flow_run_id := coordinator.ledger.row(each.id).flow_run):
                 continue
             why: str | None = "Its flow run was deleted."
             with suppress(ObjectNotFound):
                 why = _end_of(client.read_flow_run(UUID(flow_run_id)))
             if why:
-                rollout.ended(each, last_outcome(client, rollout.ledger, each.id), why)
+                coordinator.ended(each, last_outcome(client, coordinator.ledger, each.id), why)
 
 
 def _end_of(run: FlowRun) -> str | None:

@@ -125,7 +125,7 @@ class Lease:
         self._services.raise_if_stopped()
 
     def require_owner(self, trusted: float = TRUSTED_SECONDS) -> None:
-        """As `fence`, but a run that is being cancelled may still record what it has paid for."""
+        """Act as `fence`, but let a run that is being cancelled record what it paid for."""
         # The wall clock, as the monotonic one stands still while a laptop sleeps.
         if not 0 <= time.time() - self._looked < trusted:
             self._look()
@@ -271,7 +271,7 @@ class Lease:
         self._services.raise_if_stopped()
 
     def _under_way(self) -> Iterator[FlowRun]:
-        """The runs that have a process. A suspended one waits anew when it is resumed."""
+        """Yield the runs that have a process. A suspended one waits anew when it is resumed."""
         states = {"type": {"any_": ["RUNNING", "PAUSED", "CANCELLING"]}}
         wanted = FlowRunFilter.model_validate(
             {"state": states | {"name": {"not_any_": ["Suspended"]}}}
@@ -301,11 +301,11 @@ def claims_on(storage: RunStorage) -> list[Claim]:
 
 
 def can_reschedule(run: FlowRun) -> bool:
-    """Whether a worker starts the flow run again after it has given up its process."""
+    """Tell whether a worker starts the flow run again after it has given up its process."""
     return bool(run.deployment_id and not run.parent_task_run_id)
 
 
 def is_paused_by_hand(state: State[Any]) -> bool:
-    """The UI gives a pause no key, and Prefect's functions a random one. Ours have a name."""
+    """Tell a person's pause from ours, which alone has a key with a name."""
     key = state.state_details.pause_key or ""
     return state.is_paused() and bool(re.fullmatch(r"([0-9a-f-]{36})?", key))

@@ -206,7 +206,7 @@ class Progress(Frontend):
         return "\n".join(rows + [f"- and {len(nodes) - LISTED} more"] * (len(nodes) > LISTED))
 
     def _find(self, repo: Gitea, number: int, patience: int) -> StatusComment | None:
-        """The receiver posts the comment just after it has created the run."""
+        """Find the status comment, which the receiver posts just after it creates the run."""
         for attempt in range(patience):
             time.sleep(0.5 if attempt else 0)
             if comment := find_status(repo, number, self._bot, self._run.id):

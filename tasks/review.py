@@ -19,7 +19,7 @@ T = TypeVar("T")
 def read_parts(
     services: Services, reviewer: Reviewer, parts: Sequence[Part]
 ) -> list[Assessment | None]:
-    """Each part's assessment, or None for one that got no valid reply, unless no part got one."""
+    """Assess each part. One with no valid reply gives None, unless no part got one."""
     work = [partial(reviewer.read, part) for part in parts]
     futures = _side_by_side(services, "review-part", "Reviewing", "part", work)
     found = [
@@ -32,7 +32,7 @@ def read_parts(
 def run_proofs(
     services: Services, findings: Sequence[Finding], run: Callable[[Finding], T]
 ) -> dict[Finding, T]:
-    """What `run` makes of the first findings that have a proof."""
+    """Call `run` on the first findings that have a proof."""
     provable = [finding for finding in findings if finding.proof][:MOST_PROOFS]
     work = [partial(run, finding) for finding in provable]
     futures = _side_by_side(services, "proof", "Running", "proof", work)

@@ -53,7 +53,7 @@ _UNNAMED = ("CronSchedule", "IntervalSchedule", "RRuleSchedule")
 
 @contextmanager
 def rescheduling(run: FlowRun, services: Services, progress: Progress) -> Iterator[None]:
-    """In place of failing for a cause that will pass, wait for that with no process or slot.
+    """Turn a passing failure into a wait that needs no process or slot.
 
     A run that a person has paused leaves in the same way, and one that is deleted says so.
     """
@@ -86,7 +86,10 @@ def rescheduling(run: FlowRun, services: Services, progress: Progress) -> Iterat
 
 
 def _state_of(run: FlowRun, hours: float, services: Services, progress: Progress) -> State[Any]:
-    """The flow run's state. While Prefect is away no slot can be given up, so the process waits."""
+    """Return the flow run's state.
+
+    While Prefect is away no slot can be given up, so the process waits.
+    """
     with get_client(sync_client=True) as client:
         read = partial(client.read_flow_run, run.id)
         try:
@@ -102,7 +105,7 @@ def _state_of(run: FlowRun, hours: float, services: Services, progress: Progress
 
 
 def waiting_state(run: FlowRun, error: AgentError, settings: Settings) -> State[None] | None:
-    """The state in which the run waits for this error to pass. None if it is to fail."""
+    """Return the state in which the run waits for this error to pass. None if it is to fail."""
     if isinstance(error, WaitError):
         return Scheduled(name=WAITING, scheduled_time=error.until)
     if not error.passing:
@@ -118,7 +121,7 @@ def waiting_state(run: FlowRun, error: AgentError, settings: Settings) -> State[
 
 
 def _troubled_since(run: FlowRun) -> datetime | None:
-    """When it first waited for a fault, since it last ended or waited for anything else."""
+    """Find when it first waited for a fault, since it last ended or waited otherwise."""
     with get_client(sync_client=True) as client:
         states = sorted(client.read_flow_run_states(run.id), key=lambda state: state.timestamp)
 
@@ -152,7 +155,7 @@ def open_served(
     credentials: str,
     llm: str,
 ) -> Iterator[Served]:
-    """The body of a served flow. `number` is the issue or pull request on which it reports."""
+    """Open a served flow. `number` is the issue or pull request on which it reports."""
     with open_unattended(options, credentials, llm) as services:
         context, progress = FlowRunContext.get(), services.frontend
         assert context and context.flow_run and isinstance(progress, Progress)
@@ -167,7 +170,7 @@ def open_served(
 
 @contextmanager
 def open_unattended(options: Options | None, credentials: str, llm: str) -> Iterator[Services]:
-    """The services of a served flow, before it is tied to a repository."""
+    """Open the services of a served flow, before it is tied to a repository."""
     context, settings = FlowRunContext.get(), served_settings()
     assert context and context.flow_run
     progress = Progress(context.flow_run, ServedWording(settings, credentials, llm))
@@ -182,7 +185,7 @@ def open_unattended(options: Options | None, credentials: str, llm: str) -> Iter
 
 
 def served_settings() -> Settings:
-    """The settings of a served run.
+    """Return the settings of a served run.
 
     Whoever can write an issue steers a served run, so what is unsaid takes the safe value.
     """
@@ -207,14 +210,14 @@ def _explaining_404(message: str) -> Iterator[None]:
 
 
 def starting_schedule() -> str | None:
-    """What Prefect calls the schedule that started this flow run, if one did."""
+    """Return Prefect's name for the schedule that started this flow run, if one did."""
     context = FlowRunContext.get()
     starter = context.flow_run.created_by if context and context.flow_run else None
     return starter.display_value if starter and starter.type == "SCHEDULE" else None
 
 
 def on_schedule(job: Job) -> Job:
-    """The job as one tick of its schedule, if it has one: a new run, with the base merged in."""
+    """Make the job one tick of its schedule, if any: a new run, with the base merged in."""
     if name := starting_schedule():
         job = replace(job, schedule=job.schedule or (None if name in _UNNAMED else name))
     elif not job.schedule:

@@ -36,7 +36,7 @@ from prefect_gitea.tasks.states import reason
 def open_services(
     options: Options | None = None, credentials: str = "default", llm: str = "default"
 ) -> Iterator[Services]:
-    """The flow's services. Whatever fails inside leaves as a RunError without our credentials."""
+    """Open the flow's services. Any failure inside leaves as a RunError, without secrets."""
     settings, run_id = Settings.current().overlaid(options), flow_run.id or ""
     frontend = Frontend.current()
     with prefect_log(quiet=frontend.served and not settings.verbose) as write:

@@ -112,13 +112,16 @@ class Steps:
 
 
 def task_named(name: str, run_name: str | None = None, **options: Any) -> Task[..., Any]:
-    """The task that calls a function. Prefect reads a run's name as a template."""
+    """Return the task that calls a function. Prefect reads a run's name as a template."""
     escaped = (run_name or name).replace("{", "{{").replace("}", "}}")
     return _task(name).with_options(task_run_name=escaped, **options)
 
 
 def edges(ended: Iterable[UUID | None]) -> list[State[bool]]:
-    """A `wait_for` that only draws edges in the UI. `allow_failure` refuses a skipped task."""
+    """Return a `wait_for` that only draws edges in the UI.
+
+    `allow_failure` refuses a skipped task.
+    """
     return [Completed(data=True, state_details=StateDetails(task_run_id=each)) for each in ended]
 
 
@@ -128,7 +131,7 @@ def _task(name: str) -> Task[..., Any]:
 
 
 def _call(services: Services, function: Callable[[], R]) -> R:
-    """The body of every task. Prefect stores an exception as it is, credentials and all."""
+    """Run a task's function. Prefect would store an exception with its credentials."""
     try:
         with services.cache.on_trial():
             return function()

@@ -1,1 +1,1 @@
-"""One goal in many repositories: which ones, whose turn it is, and what became of each."""
+"""One goal in many repositories: which ones, which start next, and what became of each."""

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, get_args
 
+from prefect_gitea.campaigns.coordinator import Coordinator
 from prefect_gitea.campaigns.ledger import Row
-from prefect_gitea.campaigns.picking import Repository, Secrecy
 from prefect_gitea.campaigns.request import Campaign
-from prefect_gitea.campaigns.rollout import Rollout
+from prefect_gitea.campaigns.selection import Repository, Visibility
 from prefect_gitea.errors import GiteaError, UsageError
 from prefect_gitea.events import Finished
 from prefect_gitea.gitea.client import Gitea
@@ -24,24 +24,25 @@ FOLLOWED = "The campaign's flow run updates this, until it ends or is cancelled.
 NOT_FOLLOWED = "To refresh this, start the campaign again with the same command."
 
 
-def standing(
-    rollout: Rollout, may_name: Callable[[Repository], bool] = lambda _: True
+def repo_results(
+    coordinator: Coordinator, may_name: Callable[[Repository], bool] = lambda _: True
 ) -> list[RepoResult]:
-    """Where each repository stands. One that may not be named comes last, with only its state."""
-    turns, gitea, scrub = rollout.turns, rollout.services.gitea, rollout.services.screen.scrub
-    is_full, named, hidden = turns.room() <= 0, [], []
+    """List each repository's result. One that may not be named comes last, with only its state."""
+    scheduler, services = coordinator.scheduler, coordinator.services
+    gitea, scrub = services.gitea, services.screen.scrub
+    is_full, named, hidden = scheduler.free_slots() <= 0, [], []
 
     def why_waiting(repository: Repository, row: Row) -> str:
         if row.pull_request:
             return "may conflict with its base"
-        if awaited := turns.awaited(repository):
+        if awaited := scheduler.awaited(repository):
             names = [each.name if may_name(each) else HIDDEN for each in awaited[:NAMED]]
             more = f" and {len(awaited) - NAMED} more" if awaited[NAMED:] else ""
             return f"after {', '.join(dict.fromkeys(names))}{more}"
-        return f"the limit of {rollout.campaign.max_open} open is reached" if is_full else ""
+        return f"the limit of {coordinator.campaign.max_open} open is reached" if is_full else ""
 
-    for each in rollout.order:
-        row = rollout.ledger.row(each.id)
+    for each in coordinator.order:
+        row = coordinator.ledger.row(each.id)
         if not may_name(each):
             hidden.append(RepoResult(repo=HIDDEN, status=row.status))
             continue
@@ -84,7 +85,7 @@ def cost_of(*repos: RepoResult) -> str:
 
 
 def page(goal: str, repos: Sequence[RepoResult]) -> str:
-    """The goal and the table, in Markdown."""
+    """Render the goal and the table in Markdown."""
     rows = ["| Repository | State | Pull request | Check | Cost | Note |", "|---" * 6 + "|"]
     for each in repos:
         url = each.pull_request_url
@@ -102,15 +103,15 @@ def page(goal: str, repos: Sequence[RepoResult]) -> str:
     return "\n\n".join([inert(goal), total, "\n".join(rows)])
 
 
-def conclude(rollout: Rollout) -> Result:
+def conclude(coordinator: Coordinator) -> Result:
     """End the flow with the campaign's result, which is raised if a repository failed.
 
     The tokens are those of its runs. They stay off the flow's own meter, or they would count twice.
     """
-    services, repos = rollout.services, standing(rollout)
+    services, repos = coordinator.services, repo_results(coordinator)
     services.draft.repos, services.draft.text = repos, f"{tally(repos)}."
     errors = [f"{each.repo}: {each.note}" for each in repos if each.status == "failed"]
-    bills = [bill for row in rollout.ledger.rows.values() for bill in row.bills.values()]
+    bills = [bill for row in coordinator.ledger.rows.values() for bill in row.bills.values()]
     usage = sum((bill.usage for bill in bills), Usage())
     spent = dict(usage) | {"models": list(usage.models)}
     spent["model_calls"] = spent.pop("calls")
@@ -143,7 +144,7 @@ class Dashboard:
         return self._issue and self._gitea.web_url(self._home.name, "issues", self._issue["number"])
 
     def may_name(self, repository: Repository) -> bool:
-        return self._home.secrecy == Secrecy.PRIVATE or repository.may_be_shown_in(self._home)
+        return self._home.visibility == Visibility.PRIVATE or repository.may_be_shown_in(self._home)
 
     def show(self, page: str, followed: bool) -> None:
         """Put the page into the issue, which is found by its marker before it is made.

@@ -72,7 +72,7 @@ class Gitea:
         return self._reported(action, arguments, self._one)
 
     def each(self, action: str, /, **arguments: Any) -> Iterator[Any]:
-        """Every item of a list, read page by page. A failure always raises."""
+        """Yield every item of a list, page by page. A failure always raises."""
         items = []
         try:
             for item in self._every(action, arguments):
@@ -123,7 +123,7 @@ class Gitea:
         return not (self._confinement and self._confinement.objection(self._known.find(action)))
 
     def repo(self, full_name: str | None = None) -> Self:
-        """The actions of the group `repo`, with OWNER/NAME as the active repository."""
+        """Return the actions of the group `repo`, with OWNER/NAME as the active repository."""
         view = copy.copy(self)
         view._group = "repo"
         if full_name is not None:
@@ -131,7 +131,7 @@ class Gitea:
         return view
 
     def issue(self, index: int) -> Self:
-        """The same client with an active issue or pull request."""
+        """Return the same client with an active issue or pull request."""
         view = copy.copy(self)
         view.active = {**self.active, "index": index}
         return view
@@ -139,7 +139,7 @@ class Gitea:
     pull = issue
 
     def confined_to(self, full_name: str) -> Self:
-        """A client for a run on one repository, which is also its active one."""
+        """Return a client for a run on one repository, which is also its active one."""
         view = self.repo(full_name)
         self._require(full_name)
         view._confinement = Confinement(**view.active)
@@ -147,7 +147,7 @@ class Gitea:
         return view
 
     def raising(self) -> Self:
-        """The same client with `raise_errors` on."""
+        """Return the same client with `raise_errors` on."""
         view = copy.copy(self)
         view._raise_errors = True
         return view
@@ -157,11 +157,14 @@ class Gitea:
         return f"{self.web_url(*split_repository(full_name))}.git"
 
     def git_environment(self) -> dict[str, str]:
-        """Variables that give one git call the token and the private CA, for this Gitea only."""
+        """Return variables that give one git call the token and the private CA for this Gitea."""
         return self._connection.git_environment()
 
     def web_url(self, *segments: str | int) -> str:
-        """A page's address. Those in replies use the server's ROOT_URL, which may be wrong."""
+        """Return a page's address.
+
+        Those in replies use the server's ROOT_URL, which may be wrong.
+        """
         parts = [part for segment in segments for part in str(segment).split("/")]
         if {".", ".."} & set(parts):
             raise ArgumentError("A link cannot hold '.' or '..' as a part.")
@@ -192,13 +195,13 @@ class Gitea:
         return self._exchange.discovery.known
 
     def _catalogue(self) -> Catalogue:
-        """The server's actions, or while it is away those that are known."""
+        """Return the server's actions, or while it is away those that are known."""
         with suppress(GiteaError):
             return self._exchange.discovery.learn()
         return self._known
 
     def _resolved(self, name: str, given: Arguments) -> Action:
-        """The server's own action. A mistake is named even if the server is away."""
+        """Return the server's own action. A mistake is named even if the server is away."""
         try:
             if self._exchange.discovery.due:
                 self.check(name, given)
@@ -207,7 +210,7 @@ class Gitea:
         return self._exchange.discovery.learn().find(name)
 
     def _filtering(self, outgoing: Callable[[str], str]) -> Self:
-        """The same client, with every text in the arguments of a call passed through `outgoing`."""
+        """Return a client that passes every text in a call's arguments through `outgoing`."""
         view = copy.copy(self)
         view._outgoing = outgoing
         return view
@@ -218,7 +221,7 @@ class Gitea:
         return view
 
     def _attachment(self, uuid: str, limit: int) -> bytes:
-        """A file that is attached in the active repository. The API only lists them."""
+        """Return a file that is attached in the active repository. The API only lists them."""
         parts = (self.active["owner"], self.active["repo"], "attachments", uuid)
         return self._connection.download(self.web_url(*parts).removeprefix(f"{self.url}/"), limit)
 

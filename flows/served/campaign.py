@@ -89,20 +89,20 @@ def campaign(
         own = options and options.model_dump(mode="json", exclude_unset=True)
         parameters = {**shared, "options": own, "credentials": credentials, "llm": llm}
         try:
-            with open_campaign(services, asked) as (rollout, _):
-                if rollout.is_superseded():
+            with open_campaign(services, asked) as (coordinator, _):
+                if coordinator.is_superseded():
                     return services.conclude("A later flow run has taken this campaign over.")
-                rollout.go_on()
-                apply_condition(rollout)
-                for repository, part in rollout.take_turns():
-                    queue_run(rollout, solve, repository, part, parameters)
-                is_busy = bool(rollout.having("running"))
-                if is_over := not (is_busy or rollout.has_prospects()):
-                    rollout.end()
+                coordinator.resume()
+                apply_condition(coordinator)
+                for repository, part in coordinator.start_next():
+                    queue_run(coordinator, solve, repository, part, parameters)
+                is_busy = bool(coordinator.with_status("running"))
+                if is_over := not (is_busy or coordinator.has_open_work()):
+                    coordinator.end()
         except AlreadyRunningError as error:
             raise WaitError(str(error), _in(min(look_seconds, BUSY_SECONDS))) from None
         if is_over:
-            return conclude(rollout)
+            return conclude(coordinator)
         pause = min(look_seconds, BUSY_SECONDS) if is_busy else look_seconds
         raise WaitError(f"{tally(services.draft.repos)}.", _in(pause))
 

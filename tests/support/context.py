@@ -6,10 +6,10 @@ from uuid import uuid4
 
 from prefect_gitea import LLM, GiteaCredentials
 from prefect_gitea.agent.services import Services
+from prefect_gitea.campaigns.coordinator import Coordinator
 from prefect_gitea.campaigns.ledger import Ledger
-from prefect_gitea.campaigns.picking import pick
-from prefect_gitea.campaigns.rollout import Rollout
-from prefect_gitea.campaigns.turns import read_order
+from prefect_gitea.campaigns.scheduler import read_order
+from prefect_gitea.campaigns.selection import select_repositories
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.runs.identity import identify
 from prefect_gitea.runs.job import Job
@@ -43,13 +43,13 @@ def opened(job, stored=None, frontend=None, **flags):
 
 
 def begun(campaign, **flags):
-    """A campaign's rollout, ready for its first turns."""
+    """A campaign's coordinator, ready for its first runs."""
     services, began = services_for(**flags), datetime.now(UTC) + timedelta(seconds=2)
     services.flow_run_id, services.served = "first", True
-    order = read_order({}, pick(services.gitea, campaign))
+    order = read_order({}, select_repositories(services.gitea, campaign))
     ledger = Ledger([], lambda *_: None, str(uuid4()))
-    (rollout := Rollout(services, campaign, order, ledger, began)).go_on()
-    return rollout
+    (coordinator := Coordinator(services, campaign, order, ledger, began)).resume()
+    return coordinator
 
 
 def run_nodes(run):

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefect_gitea.campaigns.dashboard import Dashboard, page, standing
+from prefect_gitea.campaigns.coordinator import Coordinator
+from prefect_gitea.campaigns.dashboard import Dashboard, page, repo_results
 from prefect_gitea.campaigns.ledger import Ledger
-from prefect_gitea.campaigns.picking import pick
 from prefect_gitea.campaigns.request import Campaign, matches, read_patterns
-from prefect_gitea.campaigns.rollout import Rollout
-from prefect_gitea.campaigns.turns import read_order
+from prefect_gitea.campaigns.scheduler import read_order
+from prefect_gitea.campaigns.selection import select_repositories
 from prefect_gitea.errors import UsageError
 from tests.support.context import services_for
 from tests.support.gitea import unique
@@ -59,33 +59,44 @@ def org(gitea, make_repo, bot):
 def test_it_picks_by_pattern_organisation_or_topic_what_it_can_write_to(org, bot):
     name, repos = org
 
-    def picked(**where):
-        return {each.name for each in pick(bot.client, Campaign("Do it", **where)).repositories}
+    def selection(**where):
+        return {
+            each.name
+            for each in select_repositories(bot.client, Campaign("Do it", **where)).repositories
+        }
 
     both = {repos["private"], repos["public"]}
-    assert picked(repos=f"{name}/*") == picked(repos=f"{name}*/*") == picked(org=name) == both
-    assert picked(topic=name) == picked(org=name, repos=f"!{repos['private']}") == {repos["public"]}
+    assert (
+        selection(repos=f"{name}/*") == selection(repos=f"{name}*/*") == selection(org=name) == both
+    )
+    assert (
+        selection(topic=name)
+        == selection(org=name, repos=f"!{repos['private']}")
+        == {repos["public"]}
+    )
     with pytest.raises(UsageError, match=r"No repository matches .* \(passed over: 1 archived\)"):
-        picked(repos=repos["archived"])
+        selection(repos=repos["archived"])
     with pytest.raises(UsageError, match=r"No repository matches nobody/\*\.$"):
-        picked(repos="nobody/*")
+        selection(repos="nobody/*")
     with pytest.raises(UsageError, match="More than 1 repositories match"):
-        pick(bot.client, Campaign("Do it", org=name), most=1)
+        select_repositories(bot.client, Campaign("Do it", org=name), most=1)
 
 
 def test_a_public_dashboard_is_one_issue_that_names_no_private_repository(org, gitea, gitea_env):
     name, repos = org
     secret, public = repos["private"], repos["public"]
     campaign = Campaign("Do it, @root", [secret, public], after={public: secret})
-    order = read_order(campaign.after, pick(gitea, campaign))
+    order = read_order(campaign.after, select_repositories(gitea, campaign))
     ledger, now = Ledger([], lambda *_: None), datetime.now(UTC)
-    rollout = Rollout(services_for(), campaign, order, ledger, now)
+    coordinator = Coordinator(services_for(), campaign, order, ledger, now)
     [hidden] = (each for each in order if each.name == secret)
     ledger.update(hidden.id, status="failed", note="hush | hush", pull_request=41)
 
     for home in (public, public, secret):
         dashboard = Dashboard(gitea, campaign, home)
-        dashboard.show(page(campaign.text, standing(rollout, dashboard.may_name)))
+        dashboard.show(
+            page(campaign.text, repo_results(coordinator, dashboard.may_name)), followed=True
+        )
 
     [shown], [whole] = (gitea.repo(home).call("issue_list_issues") for home in (public, secret))
     assert "after a private repository" in shown["body"] and "`@root`" in shown["body"]

@@ -1,4 +1,4 @@
-"""Which repositories a campaign works in, and which may learn of which."""
+"""Selecting a campaign's repositories, and which of them may see another's contents."""
 
 import tempfile
 from collections import Counter
@@ -20,7 +20,7 @@ from prefect_gitea.workspace.shell import open_shell
 MAX_REPOSITORIES = 1000
 
 
-class Secrecy(IntEnum):
+class Visibility(IntEnum):
     PUBLIC = 0
     INTERNAL = 1
     """Not private itself, but its owner is hidden from strangers."""
@@ -32,51 +32,55 @@ class Repository:
     id: int
     name: str
     default_branch: str = "main"
-    secrecy: Secrecy = Secrecy.PRIVATE
+    visibility: Visibility = Visibility.PRIVATE
 
     @classmethod
     def of(cls, found: Any) -> Self:
         hidden = found["internal"] or found["owner"]["visibility"] != "public"
-        secrecy = Secrecy.PRIVATE if found["private"] else Secrecy(int(hidden))
-        return cls(found["id"], found["full_name"], found["default_branch"], secrecy)
+        visibility = Visibility.PRIVATE if found["private"] else Visibility(int(hidden))
+        return cls(found["id"], found["full_name"], found["default_branch"], visibility)
 
     def may_be_shown_in(self, other: "Repository") -> bool:
-        """Whether its contents may reach `other`: never a more open one, or another owner's."""
+        """Tell whether `other` may see its contents: not if it is more open, or a stranger's."""
         same_owner = self.name.partition("/")[0] == other.name.partition("/")[0]
-        return self.secrecy == Secrecy.PUBLIC or (same_owner and other.secrecy >= self.secrecy)
+        return self.visibility == Visibility.PUBLIC or (
+            same_owner and other.visibility >= self.visibility
+        )
 
 
 @dataclass(frozen=True)
-class Picked:
+class Selection:
     repositories: list[Repository]
-    passed_over: dict[str, str]
+    excluded: dict[str, str]
     """Those that match and cannot take a pull request, each with the reason."""
 
     def __str__(self) -> str:
-        counts = Counter(self.passed_over.values())
+        counts = Counter(self.excluded.values())
         left = ", ".join(f"{count} {why}" for why, count in sorted(counts.items()))
         return f"Repositories: {len(self.repositories)}{left and f' (passed over: {left})'}."
 
 
-def pick(gitea: Gitea, campaign: Campaign, most: int = MAX_REPOSITORIES) -> Picked:
-    """The repositories that match all of the patterns, the organisation and the topic."""
-    patterns, chosen, passed_over = campaign.patterns, dict[int, Repository](), dict[str, str]()
+def select_repositories(
+    gitea: Gitea, campaign: Campaign, most: int = MAX_REPOSITORIES
+) -> Selection:
+    """Select the repositories that match all of the patterns, the organisation and the topic."""
+    patterns, chosen, excluded = campaign.patterns, dict[int, Repository](), dict[str, str]()
     asked = [",".join(patterns), campaign.org and f"--org {campaign.org}"]
     what = line(" ".join(filter(None, [*asked, campaign.topic and f"--topic {campaign.topic}"])))
     for found in _candidates(gitea, campaign):
         if not matches(found["full_name"], patterns):
             continue
-        if why := _obstacle(found):
-            passed_over[found["full_name"]] = why
+        if why := _exclusion(found):
+            excluded[found["full_name"]] = why
         else:
             chosen[found["id"]] = Repository.of(found)
         if len(chosen) > most:
             raise UsageError(f"More than {most:,} repositories match {what}. Narrow that down.")
-    picked = Picked(sorted(chosen.values(), key=lambda each: each.name.lower()), passed_over)
+    selection = Selection(sorted(chosen.values(), key=lambda each: each.name.lower()), excluded)
     if not chosen:
-        but = f" that the agent can work in. {picked}" if passed_over else "."
+        but = f" that the agent can work in. {selection}" if excluded else "."
         raise UsageError(f"No repository matches {what}{but}")
-    return picked
+    return selection
 
 
 def _candidates(gitea: Gitea, campaign: Campaign) -> Iterator[Any]:
@@ -92,7 +96,7 @@ def _candidates(gitea: Gitea, campaign: Campaign) -> Iterator[Any]:
             yield from gitea.each("repo_search", uid=uid, exclusive=True, **search)
 
 
-def _obstacle(found: Any) -> str | None:
+def _exclusion(found: Any) -> str | None:
     obstacles = {
         "archived": found["archived"],
         "mirrored": found["mirror"],
@@ -103,8 +107,8 @@ def _obstacle(found: Any) -> str | None:
     return next((why for why, holds in obstacles.items() if holds), None)
 
 
-def objection(services: Services, repo: str, base: str, command: str) -> str | None:
-    """Run the command in a clone, with no set-up. Returns how it ended, unless that was with 0."""
+def skip_reason(services: Services, repo: str, base: str, command: str) -> str | None:
+    """Run `--only-if` in a clone, with no set-up. Return why to skip the repository, or None."""
     settings, stop, emit = services.settings, services.stop, services.emit
     (runs := settings.home / "runs").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="only-if-", dir=runs, ignore_cleanup_errors=True) as f:

@@ -2,7 +2,7 @@ import pytest
 
 from prefect_gitea import AgentError
 from prefect_gitea.campaigns.request import Campaign
-from prefect_gitea.tasks.campaign import Threads
+from prefect_gitea.tasks.campaign import SubflowPool
 from tests.support.context import begun
 
 
@@ -10,16 +10,16 @@ from tests.support.context import begun
 def test_a_run_that_did_not_start_gets_two_more_turns_if_the_fault_may_pass(
     prefect, gitea_env, make_repo, passing, starts
 ):
-    rollout, tried = begun(Campaign("Do it", make_repo())), []
+    coordinator, tried = begun(Campaign("Do it", make_repo())), []
 
     def refuse():
         tried.append(1)
         raise AgentError("The server said no.").as_passing(passing)
 
-    with Threads(rollout) as crew:
-        for repository, _ in rollout.take_turns():
-            crew.start(repository, refuse)
-            assert crew.collect(60)
+    with SubflowPool(coordinator) as pool:
+        for repository, _ in coordinator.start_next():
+            pool.start(repository, refuse)
+            assert pool.collect(60)
 
-    row = rollout.ledger.row(repository.id)
+    row = coordinator.ledger.row(repository.id)
     assert (len(tried), row.status, row.note) == (starts, "failed", "The server said no.")

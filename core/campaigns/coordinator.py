@@ -1,4 +1,4 @@
-"""A campaign under way: it keeps the ledger in step with Gitea and with its runs."""
+"""Coordinating a campaign: its ledger is kept in step with Gitea and with its runs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,9 +9,9 @@ from typing import Any
 from prefect_gitea.agent.services import Services
 from prefect_gitea.campaigns.ledger import Bill, Ledger, Row, Start
 from prefect_gitea.campaigns.part import Outcome, Part
-from prefect_gitea.campaigns.picking import Repository, objection
 from prefect_gitea.campaigns.request import Campaign
-from prefect_gitea.campaigns.turns import Order, Turn, Turns
+from prefect_gitea.campaigns.scheduler import Assignment, Order, Scheduler
+from prefect_gitea.campaigns.selection import Repository, skip_reason
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, GiteaError, StoppedError, UsageError
 from prefect_gitea.frontend import wording
@@ -24,11 +24,11 @@ RETRIES = 2
 """How often a campaign tries a repository again by itself."""
 
 
-def observed(repo: Gitea, campaign: Campaign, base: str, row: Row, began: datetime) -> Row:
-    """The row as it stands now. A pull request that may conflict makes it wait for a run."""
-    round, pull = row.round, _find(repo, base, campaign.branch(row.round), row.pull_request)
+def refreshed_row(repo: Gitea, campaign: Campaign, base: str, row: Row, began: datetime) -> Row:
+    """Update the row from Gitea. A pull request that may conflict makes it wait for a run."""
+    round, pull = row.round, _find_pull(repo, base, campaign.branch(row.round), row.pull_request)
     while campaign.recurring and pull and pull["merged"] and _merged_at(pull) < began:
-        pull = _find(repo, base, campaign.branch(round := round + 1))
+        pull = _find_pull(repo, base, campaign.branch(round := round + 1))
     facts: dict[str, Any] = {"round": round, "pull_request": pull["number"] if pull else None}
     if pull and pull["state"] != "open":
         facts |= {"status": "merged" if pull["merged"] else "closed", "note": ""}
@@ -42,12 +42,12 @@ def observed(repo: Gitea, campaign: Campaign, base: str, row: Row, began: dateti
         else:
             status = "failed" if row.status == "failed" and row.pull_request else "waiting"
             facts |= {"status": status, "tips": f"{head} {tip}"}
-        facts["build"] = _build(repo, head)
+        facts["build"] = _build_state(repo, head)
     return row.model_copy(update=facts)
 
 
-def _find(repo: Gitea, base: str, head: str, number: int | None = None) -> Any:
-    """A branch gets one pull request, which Gitea still finds after the branch is deleted."""
+def _find_pull(repo: Gitea, base: str, head: str, number: int | None = None) -> Any:
+    """Find the branch's pull request, which Gitea does even after the branch is deleted."""
     with suppress_status(404):
         if number:
             return repo.call("repo_get_pull_request", index=number)
@@ -59,7 +59,7 @@ def _merged_at(pull: Any) -> datetime:
     return datetime.fromisoformat(pull["merged_at"])
 
 
-def _build(repo: Gitea, commit: str) -> str:
+def _build_state(repo: Gitea, commit: str) -> str:
     with suppress_status(403, 404):
         combined = repo.whole("repo_get_combined_status_by_ref", ref=commit)
         return str(combined["state"]) if combined and combined["statuses"] else ""
@@ -67,7 +67,7 @@ def _build(repo: Gitea, commit: str) -> str:
 
 
 @dataclass(frozen=True)
-class Rollout:
+class Coordinator:
     services: Services
     campaign: Campaign
     order: Order
@@ -77,18 +77,18 @@ class Rollout:
     """This flow run has had the campaign before."""
 
     @property
-    def turns(self) -> Turns:
+    def scheduler(self) -> Scheduler:
         limit = self.services.settings.max_tokens_total
-        return Turns(self.campaign, self.order, self.ledger, limit)
+        return Scheduler(self.campaign, self.order, self.ledger, limit)
 
-    def having(self, status: str) -> list[Repository]:
+    def with_status(self, status: str) -> list[Repository]:
         return [each for each in self.order if self.ledger.row(each.id).status == status]
 
     def begin(self) -> None:
-        """Take the campaign up anew: what failed or was skipped gets another chance."""
-        for each in (*self.having("failed"), *self.having("skipped")):
+        """Start the campaign anew: what failed or was skipped gets another chance."""
+        for each in (*self.with_status("failed"), *self.with_status("skipped")):
             self.ledger.update(each.id, status="waiting", note="", retries=0)
-        self.look(list(self.order))
+        self.refresh(list(self.order))
         self.ledger.append(Start(flow_run=self.services.flow_run_id, served=self.services.served))
 
     def end(self) -> None:
@@ -97,76 +97,76 @@ class Rollout:
         )
 
     def is_superseded(self) -> bool:
-        """Whether another served flow run has taken the campaign up while this one waited."""
+        """Tell whether another served flow run took the campaign over while this one waited."""
         me, starts = self.services.flow_run_id, self.ledger.starts
         latest = next((start for start in reversed(starts.values()) if start.served), None)
         was_waiting = not starts[me].ended if me in starts else self.returning
         return was_waiting and latest is not None and latest.flow_run != me
 
-    def go_on(self) -> None:
-        """Take it up again after a wait: see what was merged, and try a failure once more."""
+    def resume(self) -> None:
+        """Continue after a wait: see what was merged, and try a failure once more."""
         start = self.ledger.starts.get(self.services.flow_run_id)
         if not start or start.ended:
             self.begin()
             return
-        for each in self.having("failed"):
+        for each in self.with_status("failed"):
             self.try_again(each)
         rows = self.ledger.rows
-        self.look(
+        self.refresh(
             [each for each in self.order if each.id not in rows or rows[each.id].pull_request]
         )
 
     def try_again(self, repository: Repository) -> bool:
-        """Give it another turn, as when a busy server did not start its run. False after a few."""
+        """Queue it again, as when a busy server did not start its run. False after `RETRIES`."""
         if (retries := self.ledger.row(repository.id).retries) >= RETRIES:
             return False
         again = {"status": "waiting", "note": "", "allowance": 0, "retries": retries + 1}
         self.ledger.update(repository.id, **again)
         return True
 
-    def has_prospects(self) -> bool:
-        """Whether a later look may find something to do."""
+    def has_open_work(self) -> bool:
+        """Tell whether a later refresh may find something to do."""
         rows = [self.ledger.row(each.id) for each in self.order]
         return not self.campaign.dry_run and any(
             row.is_open or (row.status == "failed" and row.retries < RETRIES) for row in rows
         )
 
-    def look(self, repositories: list[Repository]) -> None:
+    def refresh(self, repositories: list[Repository]) -> None:
         for each in repositories:
             self.services.raise_if_stopped()
             if self.ledger.row(each.id).status not in ("running", "merged"):
-                with self._alone_to_blame(each):
-                    self.ledger.update(each.id, **vars(self._observed(each)))
+                with self._isolating_errors(each):
+                    self.ledger.update(each.id, **vars(self._refreshed(each)))
 
     def untested(self) -> list[Repository]:
-        """Those that `--only-if` has yet to judge."""
-        rows = ((each, self.ledger.row(each.id)) for each in self.having("waiting"))
+        """List the repositories that `--only-if` has yet to judge."""
+        rows = ((each, self.ledger.row(each.id)) for each in self.with_status("waiting"))
         command = self.campaign.only_if
         return [
             e for e, row in rows if command and row.admitted_by != command and not row.pull_request
         ]
 
-    def test(self, repository: Repository) -> dict[str, Any]:
+    def test_condition(self, repository: Repository) -> dict[str, Any]:
         """Run `--only-if`, from any thread. Returns what changes in the repository's row."""
         command = self.campaign.only_if
         assert command
         try:
-            why = objection(self.services, repository.name, self._base(repository), command)
+            why = skip_reason(self.services, repository.name, self._base(repository), command)
         except StoppedError:
             raise
         except AgentError as error:
             return {"status": "failed", "note": str(error)}
         return {"status": "skipped", "note": why} if why else {"admitted_by": command}
 
-    def take_turns(self) -> Iterator[tuple[Repository, Part]]:
-        """The parts to start now. Each is on record as running."""
-        while turns := self.turns.next():
-            for turn in turns:
+    def start_next(self) -> Iterator[tuple[Repository, Part]]:
+        """Yield the parts to start now, and record each as running."""
+        while assignments := self.scheduler.next():
+            for assignment in assignments:
                 part = None
-                with self._alone_to_blame(turn.repository):
-                    part = self._start(turn)
+                with self._isolating_errors(assignment.repository):
+                    part = self._start(assignment)
                 if part:
-                    yield turn.repository, part
+                    yield assignment.repository, part
 
     def ended(self, repository: Repository, outcome: Outcome | None, why: str) -> None:
         """Record the end of a flow run. `why` is the failure, if the run itself did not say."""
@@ -186,23 +186,23 @@ class Rollout:
             case "failed" | "begun":
                 ending = {"status": "failed", "note": outcome.note or why, "commit": None}
                 ending["failures"] = row.failures + 1
-        self._settle(repository, outcome, ending | {"ended": row.ended + 1})
+        self._record_end(repository, outcome, ending | {"ended": row.ended + 1})
 
     def interrupted(self, repository: Repository, outcome: Outcome | None) -> None:
         """Record that a run's process is gone. Unless it got to its end, it is resumed."""
         if outcome and outcome.status not in ("begun", "failed"):
             self.ended(repository, outcome, "")
         else:
-            self._settle(repository, outcome or Outcome(), {"status": "waiting"})
+            self._record_end(repository, outcome or Outcome(), {"status": "waiting"})
 
-    def _settle(self, repository: Repository, outcome: Outcome, ending: dict[str, Any]) -> None:
+    def _record_end(self, repository: Repository, outcome: Outcome, ending: dict[str, Any]) -> None:
         before = self.ledger.row(repository.id)
         bills = dict(before.bills)
         if outcome.bill.usage.spent > bills.get(before.work, Bill()).usage.spent:
             bills[before.work] = outcome.bill
         row = before.model_copy(update=ending | {"bills": bills, "allowance": 0, "flow_run": None})
         try:
-            seen = self._observed(repository, row)
+            seen = self._refreshed(repository, row)
         except GiteaError as error:
             if error.passing:
                 raise
@@ -218,33 +218,29 @@ class Rollout:
                 self.ledger.append(outcome.example)
         self.ledger.append(seen)
 
-    def _start(self, turn: Turn) -> Part:
-        campaign, repository, row = (
-            self.campaign,
-            turn.repository,
-            self.ledger.row(turn.repository.id),
-        )
-        if turn.tokens == 0 and turn.task == "solve" and not campaign.plan:
+    def _start(self, assignment: Assignment) -> Part:
+        campaign, repository = self.campaign, assignment.repository
+        row = self.ledger.row(repository.id)
+        if assignment.tokens == 0 and assignment.task == "solve" and not campaign.plan:
             raise AgentError(self._out_of_tokens())
         # A failed run is resumed, unless the base branch has moved, which may have mended it.
-        commit = row.tips if turn.task == "update" else row.commit or self._tip(repository)
-        work = digest(self.ledger.id, turn.task, commit, row.round, campaign.text)
+        commit = row.tips if assignment.task == "update" else row.commit or self._tip(repository)
+        work = digest(self.ledger.id, assignment.task, commit, row.round, campaign.text)
         row = self.ledger.update(
             repository.id,
             status="running",
             note="",
-            commit=None if turn.task == "update" else commit,
+            commit=None if assignment.task == "update" else commit,
             work=work,
-            allowance=turn.tokens or 0,
-            investigates=row.investigates or turn.task == "solve",
+            allowance=assignment.tokens or 0,
+            investigates=row.investigates or assignment.task == "solve",
         )
-        spent, asks = row.bills.get(work, Bill()).usage.spent, turn.task == "solve"
-        plan, hint = self._plan(turn), ""
+        spent, asks = row.bills.get(work, Bill()).usage.spent, assignment.task == "solve"
+        plan, hint = self._plan(assignment), ""
         if asks and not plan:
-            source = next(
-                (e.name for e in self.order if turn.example and e.id == turn.example.repo), ""
-            )
-            hint = render("campaigns/hint", example=turn.example, source=source)
+            example = assignment.example
+            source = next((e.name for e in self.order if example and e.id == example.repo), "")
+            hint = render("campaigns/hint", example=example, source=source)
         return Part(
             ledger=self.ledger.id,
             ticket=row.ticket,
@@ -252,23 +248,23 @@ class Rollout:
             repo_id=repository.id,
             branch=campaign.branch(row.round),
             plan=plan,
-            is_trial=turn.task == "try",
-            leads=asks and not plan and not turn.example,
+            is_trial=assignment.task == "try",
+            leads=asks and not plan and not assignment.example,
             hint=hint,
             pull_request=row.pull_request,
-            token_limit=None if turn.tokens is None else spent + turn.tokens,
+            token_limit=None if assignment.tokens is None else spent + assignment.tokens,
             dry_run=campaign.dry_run,
         )
 
-    def _plan(self, turn: Turn) -> Plan | None:
-        if turn.task == "try" and turn.example:
-            return turn.example.commands
-        plan = self.campaign.plan if turn.task == "solve" else None
+    def _plan(self, assignment: Assignment) -> Plan | None:
+        if assignment.task == "try" and assignment.example:
+            return assignment.example.commands
+        plan = self.campaign.plan if assignment.task == "solve" else None
         return _without_actions(plan) if plan and self.campaign.dry_run else plan
 
-    def _observed(self, repository: Repository, row: Row | None = None) -> Row:
+    def _refreshed(self, repository: Repository, row: Row | None = None) -> Row:
         repo, row = self.services.gitea.repo(repository.name), row or self.ledger.row(repository.id)
-        return observed(repo, self.campaign, self._base(repository), row, self.began)
+        return refreshed_row(repo, self.campaign, self._base(repository), row, self.began)
 
     def _base(self, repository: Repository) -> str:
         return self.campaign.base or repository.default_branch
@@ -288,8 +284,8 @@ class Rollout:
         )
 
     @contextmanager
-    def _alone_to_blame(self, repository: Repository) -> Iterator[None]:
-        """An error inside fails this repository, and no other. Gitea being away ends the start."""
+    def _isolating_errors(self, repository: Repository) -> Iterator[None]:
+        """Make an error fail only this repository. A passing fault or a stop is raised."""
         try:
             yield
         except AgentError as error:
@@ -299,7 +295,7 @@ class Rollout:
 
 
 def _without_actions(plan: Plan) -> Plan:
-    """The plan for a dry run, in which nothing is done on Gitea."""
+    """Return the plan for a dry run, in which nothing is done on Gitea."""
     actions = {node.id for node in plan.nodes if isinstance(node, GiteaNode)}
     parents = plan.parents()
 
