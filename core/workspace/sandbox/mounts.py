@@ -1,6 +1,7 @@
 """Turn the view of a run into bubblewrap's mounts for each command."""
 
 import os
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -42,6 +43,7 @@ class Sandbox:
         self._lock = threading.Lock()
         self._repositories: dict[Path, View] = {}
         self._busy: list[Path] = []
+        self._git_link = (root / ".git").readlink() if (root / ".git").is_symlink() else None
         (state / "tmp").mkdir(exist_ok=True)
         (state / "empty").touch()
 
@@ -94,10 +96,22 @@ class Sandbox:
         try:
             yield
         finally:
+            with self._lock:
+                self._restore_git_link()
             with self._lock, suppress(OSError):
                 self._busy.remove(workspace)
                 if workspace not in self._busy:
                     (workspace / ".git").rmdir()
+
+    def _restore_git_link(self) -> None:
+        """Put back a `.git` that is a symbolic link. No mount can cover the link itself."""
+        link = self._root / ".git"
+        if not self._git_link or (link.is_symlink() and link.readlink() == self._git_link):
+            return
+        if link.is_dir() and not link.is_symlink():
+            shutil.rmtree(link)
+        link.unlink(missing_ok=True)
+        link.symlink_to(self._git_link)
 
 
 def _mounts(view: View, state: Path, origin: Origin | None, work: Path) -> list[str]:

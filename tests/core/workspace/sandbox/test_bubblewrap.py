@@ -204,3 +204,11 @@ def test_a_go_project_builds_and_runs_offline(sandboxed, root, monkeypatch):
     write(root / "go.mod", "module demo\n\ngo 1.20\n")
     write(root / "main.go", "package main\n\nfunc main() { println(6 * 7) }\n")
     assert builds(sandboxed(root, network=False), "go mod tidy", "go run .") == "42"
+
+
+@pytest.mark.parametrize("plant", ["git init -q", "ln -s app .git", "echo gitdir: app > .git"])
+def test_a_git_folder_that_is_a_link_outlasts_a_command(sandboxed, root, tmp_path, plant):
+    (repository(root) / ".git").rename(elsewhere := tmp_path / "elsewhere.git")
+    (root / ".git").symlink_to(elsewhere)
+    assert sandboxed(root)(f"rm .git && {plant}").ok
+    assert (root / ".git").readlink() == elsewhere
