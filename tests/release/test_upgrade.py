@@ -54,7 +54,8 @@ def test_a_killed_run_goes_on_and_its_prompts_are_shown(release, prefect, model,
     model.script(call("read", path="neg.py"), plan, first, Silence(), second)
     words = ["run", goal := unique(GOAL), "-d", folder, *RUN]
     kill_at_request(4, model, release, *words)
-    killed = json.loads(agent("runs", "--json").stdout)[0]["id"]
+    listed = json.loads(agent("runs", "--json").stdout)
+    [killed] = (each["id"] for each in listed if goal in each["name"])
 
     result = json.loads(agent(*words).stdout)
 
