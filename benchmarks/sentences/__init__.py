@@ -1,0 +1,1 @@
+"""Whether ordinary sentences to the bot do what they mean."""
