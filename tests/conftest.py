@@ -46,7 +46,6 @@ MARKERS = (
     "server: uses a server. It is set by itself, from the test's fixtures",
     "commands: opens a workspace or runs programs, so `make test-fast` leaves it out",
     "slow: kills, waits, works at scale or varies a whole run, so `make test` leaves it out",
-    "exclusive: changes what all tests on the shared servers see, so it runs alone",
 )
 LONGEST = ("test_conversation.py", "test_serve.py", "test_resume.py")
 
@@ -64,20 +63,16 @@ def pytest_itemcollected(item):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """Order the files so that no process stands idle.
-
-    Those with an exclusive test go first, while there is no long test to wait for. Then come those
-    that take longest, so that none is left for the end.
-    """
+    """Put the files that take longest first, so that no process is left with one at the end."""
 
     def files_with(marker):
         return {item.path for item in items if item.get_closest_marker(marker)}
 
     def rank(path):
         longest = [path.name != name for name in LONGEST]
-        return (path not in exclusive, longest, path not in served, path not in commands)
+        return (longest, path not in served, path not in commands)
 
-    exclusive, served, commands = map(files_with, ("exclusive", "server", "commands"))
+    served, commands = map(files_with, ("server", "commands"))
     items.sort(key=lambda item: rank(item.path))
 
 

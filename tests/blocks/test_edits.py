@@ -13,8 +13,6 @@ from prefect_gitea.cli.app import main
 from prefect_gitea.settings import Settings
 from prefect_gitea.tasks.served import HANDED, served_settings
 
-pytestmark = pytest.mark.exclusive
-
 OWN, OTHER = "http://127.0.0.1:8000/v1", "http://127.0.0.1:8001/v1"
 SHELL = {"OPENAI_BASE_URL": OWN, "OPENAI_MODEL": "first", "OPENAI_API_KEY": "first-key"}
 

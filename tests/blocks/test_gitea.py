@@ -36,7 +36,6 @@ def test_sufficient_settings_need_no_prefect_server():
     assert given == ("https://git.test", "t", None)
 
 
-@pytest.mark.exclusive
 def test_settings_beat_the_default_block_whose_token_goes_to_no_other_address(prefect):
     GiteaCredentials(url="https://git.test", token="saved", ca_file="ca.pem").save("default")
     try:

@@ -85,7 +85,6 @@ def test_a_block_that_is_asked_for_by_name_beats_the_environment(prefect, model)
     assert (block.url, block.model_name, block.secrets()) == (OWN, "big", ["saved-key"])
 
 
-@pytest.mark.exclusive
 def test_the_default_block_fills_in_but_its_key_stays_with_its_address(prefect):
     LLM(base_url=OWN, model="saved", api_key="saved-key").save("default")
     try:

@@ -165,7 +165,6 @@ def default_hook(gitea):
     gitea.admin.hooks.delete(id=hook)
 
 
-@pytest.mark.exclusive
 @pytest.mark.slow
 @pytest.mark.timeout(120)
 def test_every_get_operation_works(gitea, gitea_server, make_repo, bot, default_hook):
