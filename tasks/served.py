@@ -163,7 +163,8 @@ def open_served(
         confined = services.gitea.confined_to(found["full_name"])
         if number:
             with _explaining_404(f"{repo} has no issue or pull request #{number}."):
-                progress.show_on(services, confined, number)
+                confined.call("issue_get_issue", index=number)  # The timeline answers 500.
+            progress.show_on(services, confined, number)
         request = str(context.flow_run.labels.get(REQUEST, "")) or None
         yield Served(services, confined, found["full_name"], found["default_branch"], request)
 
