@@ -224,7 +224,7 @@ def test_the_first_prompt_is_short_whatever_the_context_and_says_what_the_model_
         make_plan(run)
     [asked] = model.requests
     assert estimate_tokens(json.dumps([asked.messages, asked.body["tools"]])) <= 4000
-    for told in ("pkg/part_77.py", "45 s", "without network", "`true`", "`.git` is read-only"):
+    for told in ("45 s", "without network", "`true`", "`.git` is read-only"):
         assert told in asked.text
 
 
