@@ -12,6 +12,7 @@ from prefect_gitea.option_types import Rules
 from prefect_gitea.settings import Settings, parse_toml
 from prefect_gitea.workspace.git import Git, list_files
 from prefect_gitea.workspace.paths import resolve, seen_from
+from prefect_gitea.workspace.recipe import Recipe
 
 PATH = ".gitea/agent.toml"
 WORKFLOWS = (".gitea/workflows", ".github/workflows", ".forgejo/workflows")
@@ -26,6 +27,7 @@ class RepositoryConfig(BaseModel):
     setup_deferred: bool = False
     """The user has installed the dependencies, so `setup` runs only if a lock file changes."""
     verify: str | None = None
+    recipe: Recipe = Recipe()
     protected: tuple[str, ...] = (*WORKFLOWS, PATH)
     """Globs for `is_protected`, relative to the workspace."""
 
