@@ -1,6 +1,7 @@
 """The block that names a model and its endpoint."""
 
 import os
+import re
 import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -23,6 +24,7 @@ from prefect_gitea.llm.presets import (
     is_address,
     preset_at,
 )
+from prefect_gitea.option_types import Prices
 from prefect_gitea.settings import Api, Executor, ModelProfile, ReasoningEffort, Settings
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ TUNING = {
     "context_tokens",
     "mock_replies",
     "model_profile",
+    "prices",
     "reasoning_effort",
     "reply_tokens",
     "temperature",
@@ -46,6 +49,8 @@ TUNING = {
 OPTIONS = {name: name for name in ("executor", "base_url", "model", *sorted(TUNING))}
 OPTIONS |= {"api_key": "api_keys", "timeout": "model_timeout"}
 """For each field of the block, the name of its option."""
+_BLOCK_NAME = re.compile(r"[a-z0-9-]+")
+"""What Prefect allows."""
 
 
 class NoModelError(UsageError):
@@ -98,6 +103,9 @@ class LLM(Block):
     model_profile: ModelProfile = Field(
         default="capable", description="`small` gives a weak model narrow choices."
     )
+    prices: Prices = Field(
+        default=None, description="US dollars for a million tokens, as IN,CACHED,OUT."
+    )
 
     @classmethod
     def resolve(cls, settings: Settings, name: str = DEFAULT) -> Self:
@@ -106,6 +114,31 @@ class LLM(Block):
         if not block:
             raise UsageError(f"There is no LLM block named {name}.")
         return block._checked()
+
+    @classmethod
+    def named(cls, settings: Settings, name: str | None, configured: str = DEFAULT) -> Self:
+        """The block `name`, or else that model at the endpoint of the `configured` one.
+
+        Without a name, it is the configured model.
+        """
+        if not name or name == DEFAULT:
+            return cls.resolve(settings, name or configured)
+        if _BLOCK_NAME.fullmatch(name) and (block := load_saved(cls, name)):
+            return block._checked()
+        is_default = configured == DEFAULT
+        endpoint = (
+            cls.default(settings).resolve() if is_default else cls.resolve(settings, configured)
+        )
+        try:
+            return endpoint._with_model(name)._checked()
+        except NoModelError as error:
+            raise NoModelError(f"There is no LLM block named {name}. {error}") from None
+
+    def _with_model(self, name: str) -> Self:
+        """Another model at this endpoint. It does not take over this one's prices or profile."""
+        is_other = self.model_name and self.model_name != name
+        own = {"prices": None, "model_profile": "capable"} if is_other else {}
+        return self.model_copy(update={"model": name, **own})
 
     @classmethod
     def default(cls, settings: Settings) -> DefaultBlock[Self]:
@@ -128,6 +161,8 @@ class LLM(Block):
             return self
         key = self.api_key if saved.url == self.url else _key(settings, saved.url)
         fields = {"model": settings.model, "api_key": key}
+        if settings.model not in (None, saved.model_name):
+            saved = saved.model_copy(update={"prices": None})
         return saved.model_copy(update=_present(fields | _tuning(settings)))
 
     @classmethod
@@ -226,6 +261,7 @@ class LLM(Block):
             context_tokens=self.context_tokens,
             reply_tokens=self.reply_tokens,
             temperature=self.temperature,
+            prices=self.prices,
             timeout=self.timeout,
             stop=stop,
             notify=lambda text: frontend.show(Notice(text)),

@@ -1,6 +1,7 @@
 """The options that are more than one value, and how each is read from a flag or a file."""
 
 import json
+import math
 import re
 import shlex
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -42,6 +43,21 @@ def _check_hosts(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
+def _read_prices(value: Any) -> str | None:
+    """Three prices as one text, which is how a block's form shows them. Empty is none."""
+    parts = value.split(",") if type(value) is str else value
+    if value is None or (type(value) is str and not value.strip()):
+        return None
+    try:
+        prices = [float(str(part).strip().removeprefix("$")) for part in parts]
+    except (TypeError, ValueError):
+        prices = []
+    if len(prices) != 3 or not all(0 <= price < math.inf for price in prices):
+        raise ValueError("expected IN,CACHED,OUT in dollars a million tokens, such as 3,0.3,15")
+    return ",".join(f"{price:.12g}" for price in prices)
+
+
+Prices = Annotated[str | None, BeforeValidator(_read_prices)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 Hosts = Annotated[Names, AfterValidator(_check_hosts)]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if type(v) is str else v)]

@@ -34,6 +34,7 @@ from prefect_gitea.option_types import (
     Names,
     OperatorRules,
     Patterns,
+    Prices,
     Recurring,
     read_pairs,
     read_tables,
@@ -156,7 +157,7 @@ class Options(BaseModel):
     git_push: bool = option(False, GIT.minus("plan"), "Push the branch to origin.")
     git_branch: str | None = option(None, GIT, "The branch to commit on.")
     model: str | None = option(None, LLM_BLOCK, "The model.", "--executor-model", "OPENAI_MODEL")
-    planner: str | None = option(None, MODEL.minus("review"), "An LLM block to plan with.")
+    planner: str | None = option(None, MODEL.minus("review"), "An LLM block or model to plan with.")
     max_tokens_total: int | None = option(
         None, MODEL, "Tokens for a run, over all its resumes (default: 10 million).", ge=1
     )
@@ -233,6 +234,7 @@ class Settings(Options):
     context_tokens: int | None = option(None, LLM_BLOCK, "The model's context size.", ge=1024)
     reply_tokens: int | None = option(None, LLM_BLOCK, "The longest reply.", ge=1)
     temperature: float | None = option(None, LLM_BLOCK, "Sent only when set.", ge=0)
+    prices: Prices = option(None, LLM_BLOCK, "US dollars for a million tokens, as IN,CACHED,OUT.")
     model_timeout: float = option(300, LLM_BLOCK, "The longest wait for a token, in seconds.", gt=0)
     mock_replies: Path | None = option(None, LLM_BLOCK, "The file that `-e mock` replays.")
     daily_tokens: int | None = option(

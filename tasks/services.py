@@ -48,7 +48,7 @@ def open_services(
             settings,
             frontend,
             load_gitea=partial(GiteaCredentials.resolve, settings, credentials),
-            load_model=lambda name: LLM.resolve(settings, name or llm),
+            load_model=lambda name: LLM.named(settings, name, llm),
             open_log=open_log,
             flow_run_id=run_id,
             flow_run_url=url_for("flow-run", obj_id=run_id),

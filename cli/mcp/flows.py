@@ -93,7 +93,7 @@ class Flows:
     def llm(self, name: str | None) -> ModelBlock:
         from prefect_gitea.blocks.llm import LLM
 
-        return self._with_prefect(lambda: LLM.resolve(self._settings, name or "default"))
+        return self._with_prefect(lambda: LLM.named(self._settings, name))
 
     def close(self) -> None:
         with self._lock:

@@ -23,7 +23,7 @@ from prefect_gitea.llm.failures import (
     NoTokenError,
 )
 from prefect_gitea.llm.messages import Message, Reply, Request, Usage
-from prefect_gitea.llm.presets import Preset, context_size, cost, offered_models, preset_at
+from prefect_gitea.llm.presets import Preset, context_size, cost, cost_at, offered_models, preset_at
 from prefect_gitea.retry import RETRY_SECONDS, RetryableError, RetryPolicy
 from prefect_gitea.settings import Api, ModelProfile, ReasoningEffort
 
@@ -101,6 +101,7 @@ class EndpointModel:
         reply_tokens: int | None = None,
         temperature: float | None = None,
         reasoning_effort: ReasoningEffort | None = None,
+        prices: str | None = None,
         timeout: float = 300,
         stop: threading.Event | None = None,
         notify: Callable[[str], None] = lambda _: None,
@@ -111,6 +112,7 @@ class EndpointModel:
         later = [api, reasoning_effort] if api or reasoning_effort else []
         self.identity = json.dumps([base_url, name, reply_tokens, temperature, *later])
         self.quirks: frozenset[Quirk] = frozenset()
+        self._prices = prices
         self._declared_api = api
         self._declared_context = context_tokens
         self._endpoint = Endpoint(base_url, api_key, timeout, stop or threading.Event())
@@ -182,6 +184,8 @@ class EndpointModel:
         """The usage, under the name of the model that answered and with its cost."""
         name, preset = (ending and ending.model) or self.name, self._tuning.preset
         name = self.name if name.startswith(self.name) else name  # It only adds a date.
+        if self._prices:
+            return usage.of_model(name, cost_at(self._prices, usage))
         if ending and ending.cost is not None and preset.vendor:
             return usage.of_model(name, ending.cost)
         return usage.of_model(name, cost(name, preset, usage) or cost(self.name, preset, usage))

@@ -138,6 +138,13 @@ def cost(name: str, preset: Preset, usage: Usage) -> float | None:
     return float(listed.total_price) * max(usage.calls, 1) if listed else None
 
 
+def cost_at(prices: str, usage: Usage) -> float:
+    """US dollars at the user's own prices for a million tokens: IN,CACHED,OUT."""
+    new, cached, output = map(float, prices.split(","))
+    read = min(usage.cache_read_tokens, usage.input_tokens)
+    return ((usage.input_tokens - read) * new + read * cached + usage.output_tokens * output) / 1e6
+
+
 def offered_models(endpoint: "Endpoint", name: str, api: str) -> str:
     """A sentence that lists the endpoint's models, those most like `name` first. May be empty."""
     url, headers = f"{endpoint.url}/models", None

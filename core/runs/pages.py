@@ -36,7 +36,7 @@ def diff_page(run: Run) -> str:
 
 def cost_page(result: Result) -> str:
     rows = {
-        "Cost at list price": "not known" if result.cost is None else f"${result.cost:.4f}",
+        "Cost": "not known" if result.cost is None else f"${result.cost:.4f}",
         "Model": result.model and code(result.model).replace("|", r"\|"),
         "Model calls": f"{result.model_calls:,}",
         "Input tokens": f"{result.input_tokens:,}",

@@ -14,6 +14,7 @@ from prefect_gitea.llm.presets import (
     OPENROUTER,
     PRESETS,
     cost,
+    cost_at,
 )
 from prefect_gitea.settings import Settings
 from tests.support.gateway import gateway
@@ -83,6 +84,40 @@ def test_a_block_that_is_asked_for_by_name_beats_the_environment(prefect, model)
     LLM(base_url=OWN, model="big", api_key="saved-key").save(name)
     block = resolved(name)
     assert (block.url, block.model_name, block.secrets()) == (OWN, "big", ["saved-key"])
+
+
+def test_a_name_is_a_block_or_else_a_model_at_the_configured_endpoint(prefect):
+    name, elsewhere = f"llm-{uuid.uuid4().hex}", "http://127.0.0.1:8001/v1"
+    LLM(base_url=elsewhere, model="big", prices="5,1,25").save(name)
+    flags = {"base_url": OWN, "model": "cheap", "prices": "1,0,2", "model_profile": "small"}
+    settings = Settings.load(flags | {"api_keys": {"LLM_API_KEY": "k"}})
+
+    def found(*names):
+        block = LLM.named(settings, *names)
+        return block.url, block.model_name, block.secrets(), block.prices, block.model_profile
+
+    assert found(name) == (elsewhere, "big", [], "5,1,25", "capable")
+    assert found(None) == found("cheap") == (OWN, "cheap", ["k"], "1,0,2", "small")
+    assert found("absent") == (OWN, "absent", ["k"], None, "capable")
+    assert found("acme/Big-4.1:free", name) == (elsewhere, "acme/Big-4.1:free", [], None, "capable")
+    assert LLM.named(Settings.load({"base_url": OWN}), "only").model_name == "only"
+    with pytest.raises(UsageError, match=r"no LLM block named absent\. No model is configured"):
+        LLM.named(Settings.load(), "absent")
+
+
+@pytest.mark.parametrize("prices", ["3,0.3,15", " $3.0, $0.30, $15 ", [3, 0.3, 15]])
+def test_ones_own_prices_give_a_private_server_a_cost(model, prices):
+    model.script("Hi")
+    usage = ask(resolved(prices=prices).get_client()).usage
+    assert usage.cost == pytest.approx((3 * usage.input_tokens + 15 * usage.output_tokens) / 1e6)
+    cached = Usage(input_tokens=3_000_000, cache_read_tokens=2_000_000, output_tokens=1_000_000)
+    assert cost_at(LLM(prices=prices).prices, cached) == pytest.approx(3 + 0.6 + 15)
+
+
+@pytest.mark.parametrize("prices", ["3", "3,15", "1,2,3,4", "a,b,c", "1,-1,1", "nan,1,inf", 3])
+def test_wrong_prices_are_refused(prices):
+    with pytest.raises(UsageError, match="IN,CACHED,OUT"):
+        Settings.load({"prices": prices})
 
 
 def test_the_default_block_fills_in_but_its_key_stays_with_its_address(prefect):

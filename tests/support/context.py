@@ -28,7 +28,7 @@ def services_for(frontend=None, **flags):
         settings,
         frontend or Frontend(),
         lambda: GiteaCredentials.resolve(settings),
-        lambda _: LLM.resolve(settings),
+        lambda name: LLM.named(settings, name),
     )
 
 
