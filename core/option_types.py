@@ -12,6 +12,10 @@ T = TypeVar("T")
 
 MAX_GLOBS = 1000
 MAX_CHARACTERS = 20_000
+MAX_LISTED = 100
+MAX_PACKAGE_CHARACTERS = 100
+_BOUND = r"(?:[<>=!~]=|[<>=])\d[\w.*]*"
+_PACKAGE = re.compile(rf"[a-z0-9][\w.-]*(?:{_BOUND}(?:,{_BOUND})*)?", re.ASCII)
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _SEPARATOR = re.compile(r"[,\n]")
 
@@ -196,13 +200,30 @@ def _tidy(written: str) -> str:
 Globs = Annotated[tuple[str, ...], BeforeValidator(read_globs)]
 
 
+def _read_package(written: str) -> str:
+    """A package of conda-forge. No channel or address can be named."""
+    spec = re.sub(r"(?<=\w)(?: +|@)(?=\d)", "=", written.strip().lower()).replace(" ", "")
+    if len(spec) > MAX_PACKAGE_CHARACTERS or not _PACKAGE.fullmatch(spec):
+        raise ValueError("expected NAME or NAME=VERSION, such as python=3.13")
+    return spec
+
+
+Packages = Annotated[
+    tuple[Annotated[str, AfterValidator(_read_package)], ...],
+    BeforeValidator(lambda v: _split(v) if type(v) is str else v),
+    Field(max_length=MAX_LISTED),
+]
+
+
 class Rules(BaseModel):
     """The keys of `.gitea/agent.toml`. None means that a key is not given."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
+    tools: Packages | None = None
+    services: Packages | None = None
     setup: str | None = None
-    verify: str | None = None
+    verify: Annotated[Patterns, Field(max_length=MAX_LISTED)] | None = None
     protected: Globs | None = None
     review: dict[str, Any] | None = None
     """A table that only a review reads and checks."""

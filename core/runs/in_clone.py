@@ -66,7 +66,8 @@ class InClone:
     ) -> AbstractContextManager[Workspace]:
         assert opened.base_commit
         untouched = not resumed and not self._job.merge_base
-        return self.clone.open(opened.base_commit, untouched, limits)
+        verify = self._job.verify or opened.verify
+        return self.clone.open(opened.base_commit, untouched, limits, verify, opened.base)
 
     def offer_work(self) -> str:
         return ""

@@ -19,8 +19,8 @@ from prefect_gitea.runs.targets import NOTHING, Delivery, branch_stem
 from prefect_gitea.verify.verdict import listed
 from prefect_gitea.workspace import migration
 from prefect_gitea.workspace.checkout import COMMIT_HOOKS, Checkout, first_free
+from prefect_gitea.workspace.choice import configure
 from prefect_gitea.workspace.config import RepositoryConfig
-from prefect_gitea.workspace.dependencies import detect_setup
 from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.ignored import RECORD
 from prefect_gitea.workspace.merge import merge, write
@@ -210,12 +210,10 @@ class InCopy:
         folder, services, settings = self._git.root, self._services, self._services.settings
         repo = self.repo() if settings.repository else None
         base = opened.base_commit or self._tip(self._start_branch(opened))
-        config = RepositoryConfig.load(folder, base, settings, repo, services.say)
-        installed = any((folder / name).is_dir() for name in (".venv", "node_modules"))
-        if config.setup is None and settings.detect_setup and installed and opened.commit:
-            found = detect_setup(self._git, opened.commit)
-            return config.model_copy(update={"setup": found, "setup_deferred": True})
-        return config
+        verify = self._job.verify or opened.verify
+        return configure(
+            folder, base, settings, repo, services.say, verify, branch=opened.base, in_checkout=True
+        )
 
     def _start_branch(self, opened: RunOpened) -> str | None:
         """The branch that the work starts from, if it is not simply what is checked out."""

@@ -14,6 +14,7 @@ from prefect_gitea.settings import Settings
 from prefect_gitea.workspace import relocation
 from prefect_gitea.workspace.dependencies import is_lock_file, is_manifest
 from prefect_gitea.workspace.git import Git
+from prefect_gitea.workspace.recipe import Recipe
 from prefect_gitea.workspace.sandbox.environment import environment
 from prefect_gitea.workspace.store import Store, files_below
 
@@ -39,7 +40,7 @@ class BaseCache:
         self,
         store: Store,
         root: Path,
-        setup: str | None,
+        recipe: Recipe,
         settings: Settings,
         base_commit: str | None,
         notify: Callable[[str], None],
@@ -48,7 +49,7 @@ class BaseCache:
         self._store = store
         self._git = Git(root)
         self._state = root.parent
-        self._setup = setup
+        self._setup = (recipe.setup, recipe.tools, sorted(recipe.env.items()))
         self._settings = settings
         self._commit = base_commit
         self._notify = notify

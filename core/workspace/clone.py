@@ -16,8 +16,7 @@ from prefect_gitea.settings import Settings
 from prefect_gitea.workspace import lfs
 from prefect_gitea.workspace.base_cache import BaseCache
 from prefect_gitea.workspace.checkout import Checkout
-from prefect_gitea.workspace.config import RepositoryConfig
-from prefect_gitea.workspace.dependencies import detect_setup
+from prefect_gitea.workspace.choice import configure
 from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.patch import Limits
 from prefect_gitea.workspace.shell import open_shell
@@ -98,21 +97,24 @@ class Clone:
 
     @contextmanager
     def open(
-        self, base_commit: str, untouched: bool, limits: Limits | None = None
+        self,
+        base_commit: str,
+        untouched: bool,
+        limits: Limits | None = None,
+        verify: str | None = None,
+        branch: str | None = None,
     ) -> Iterator[Workspace]:
         """Open the workspace under the base commit's rules. The caller runs its `set_up`.
 
         `untouched` promises that no command has run in `state`, and that no file was changed. Only
         then, and while the base commit is checked out, is anything written to the cache, and may
-        `setup` reach any public host.
+        `setup` reach any public host. `verify` and `branch` are those of `configure`.
         """
         root, state, settings = self.root, self.root.parent, self._settings
-        config = RepositoryConfig.load(root, base_commit, settings, self.remote.name)
-        if config.setup is None and settings.detect_setup:
-            found = detect_setup(self._git, base_commit)
-            config = config.model_copy(update={"setup": found, "setup_detected": bool(found)})
+        name, branch = self.remote.name, branch or self.remote.default_branch
+        config = configure(root, base_commit, settings, name, self._notify, verify, branch=branch)
         trusted = base_commit if untouched else None
-        cache = BaseCache(self._store, root, config.setup, settings, trusted, self._notify)
+        cache = BaseCache(self._store, root, config.recipe, settings, trusted, self._notify)
         with open_shell(root, state, settings, self._stop, self._emit) as shell:
             yield Workspace(
                 root,

@@ -21,15 +21,31 @@ WORKFLOWS = (".gitea/workflows", ".github/workflows", ".forgejo/workflows")
 class RepositoryConfig(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    setup: str | None = None
-    setup_detected: bool = False
-    """Nobody gave `setup`: it was worked out from the manifests."""
+    given: Rules = Rules()
+    """What people wrote: the file's keys, and the operator's where it has none."""
+    recipe: Recipe = Recipe()
+    """See `choice.configure`."""
     setup_deferred: bool = False
     """The user has installed the dependencies, so `setup` runs only if a lock file changes."""
-    verify: str | None = None
-    recipe: Recipe = Recipe()
     protected: tuple[str, ...] = (*WORKFLOWS, PATH)
     """Globs for `is_protected`, relative to the workspace."""
+
+    @property
+    def setup(self) -> str | None:
+        return self.recipe.setup
+
+    @property
+    def setup_detected(self) -> bool:
+        """Nobody gave `setup`: it was read from the workflows or the manifests."""
+        return bool(self.setup) and not self.recipe.setup_given
+
+    @property
+    def verify(self) -> str | None:
+        """The checks that the repository or the operator gives, as one command."""
+        commands = [command for command in self.given.verify or () if command.strip()]
+        if len(commands) > 1:
+            return " && ".join(f"({command}\n)" for command in commands)
+        return commands[0] if commands else None
 
     @classmethod
     def load(
@@ -56,7 +72,7 @@ class RepositoryConfig(BaseModel):
             deciding = [_read(root, base)]
             inherited = [each for glob in protected for each in seen_from(str(folder), glob)]
             protected = [*_protected(deciding), *inherited]
-            if (check := _first(at_top, "verify")) and not deciding[0].verify:
+            if (check := "`, `".join(_merged(at_top).verify or ())) and not deciding[0].verify:
                 notify(
                     f"The repository's check, `{check}`, belongs to {top} and is not run from "
                     f"{folder}. Work there, or give --verify."
@@ -65,8 +81,7 @@ class RepositoryConfig(BaseModel):
         kept = [glob for glob in protected if glob not in lifted]
         own = [] if PATH in lifted else [PATH]
         return cls(
-            setup=_first(deciding, "setup"),
-            verify=_first(deciding, "verify"),
+            given=_merged(deciding),
             protected=(*kept, *(f"!{glob}" for glob in lifted), *own),
         )
 
@@ -82,8 +97,11 @@ def _read(folder: Path, base: str | None) -> Rules:
         raise UsageError(f"{PATH} is wrong: {explain(error)}") from None
 
 
-def _first(rules: list[Rules], key: str) -> str | None:
-    return next((value for each in rules if (value := getattr(each, key)) is not None), None)
+def _merged(rules: list[Rules]) -> Rules:
+    """Take each key from the first that has it."""
+    keys = ("tools", "services", "setup", "verify")
+    found = ((key, getattr(each, key)) for each in reversed(rules) for key in keys)
+    return Rules(**{key: value for key, value in found if value is not None})
 
 
 def _protected(rules: list[Rules]) -> list[str]:

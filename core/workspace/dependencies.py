@@ -9,12 +9,11 @@ import shlex
 import tomllib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.store import remove
+from prefect_gitea.workspace.tree import Tree
 
 _MANIFEST = re.compile(
     r"""(?:^|/)(?: pyproject\.toml | setup\.(?:py|cfg) | [^/]*requirements[^/]*\.txt
@@ -192,17 +191,9 @@ def _table(table: Any, *keys: str) -> dict[str, Any]:
     return table if isinstance(table, dict) else {}
 
 
-def detect_setup(git: Git, commit: str) -> str | None:
-    """Build the command that installs what `commit` needs. None without a manifest."""
-    paths = set(git.paths("ls-tree", "-r", "--name-only", commit))
-
-    @cache
-    def read(path: str) -> str:
-        if path not in paths:
-            return ""
-        data = git.output("cat-file", "blob", f"{commit}:{path}", check=False)
-        return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-
+def detect_setup(tree: Tree) -> str | None:
+    """Build the command that installs what the tree needs. None without a manifest."""
+    paths, read = tree.paths, tree.read
     commands = [*python_setup(paths, read), *node_setup(paths, read)]
     commands += [command for manifest, command in _FETCHES.items() if manifest in paths]
     return " && ".join(commands) or None

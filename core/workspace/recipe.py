@@ -1,5 +1,7 @@
 """What a repository needs in order to be built and checked, wherever that was read from."""
 
+import re
+
 from pydantic import BaseModel, ConfigDict
 
 
@@ -33,6 +35,8 @@ class CheckSpec(BaseModel):
     """Globs of the files that can affect it, of which a later `!glob` takes some out."""
     left_to_ci: str | None = None
     """Why it cannot run here."""
+    required: bool = False
+    """A person named it, so it must pass. Any other is compared with the base."""
 
 
 class Recipe(BaseModel):
@@ -45,4 +49,11 @@ class Recipe(BaseModel):
     env: dict[str, str] = {}
     """The variables that the set-up and the model's commands get."""
     setup: str | None = None
+    setup_given: bool = False
+    """A person wrote `setup`, so its failure stops the run."""
     checks: tuple[CheckSpec, ...] = ()
+
+
+def package_name(spec: str) -> str:
+    """Return the name in a tool's or a service's `spec`, without the version."""
+    return re.split(r"[ <>=!~]", spec, maxsplit=1)[0]

@@ -63,7 +63,7 @@ def test_the_operator_fills_in_commands_and_adds_protection_that_the_file_cannot
         {"match": "*", "setup": "second", "protected": "*.lock"},
     ]
     config = RepositoryConfig.load(tmp_path, None, Settings(repository=rules), "acme/API")
-    assert (config.setup, config.verify) == ("first", "own")
+    assert (config.given.setup, config.given.verify) == ("first", ("own",))
     assert protected(config) == ["db/1.sql", "go.sum", "uv.lock", PATH]
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from prefect_gitea.workspace.dependencies import detect_setup
-from prefect_gitea.workspace.git import Git
+from prefect_gitea.workspace.tree import Tree
 from tests.support.runs import checkout
 
 PACKAGE = '\ufeff[project]\r\nname = "a"\r\n[build-system]\r\n'
@@ -11,7 +11,7 @@ NODE = {"package.json": "{}"}
 
 
 def detected(folder, files):
-    return detect_setup(Git(checkout(folder, files)), "HEAD")
+    return detect_setup(Tree(checkout(folder, files), "HEAD"))
 
 
 @pytest.mark.parametrize(

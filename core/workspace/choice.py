@@ -1,0 +1,96 @@
+"""Choosing a run's recipe.
+
+Each part comes from the first that has it: the user's options, `.gitea/agent.toml`, the operator's
+rules, the workflows, and the manifests.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from prefect_gitea.option_types import Rules
+from prefect_gitea.settings import Settings
+from prefect_gitea.workspace.config import RepositoryConfig
+from prefect_gitea.workspace.dependencies import detect_setup
+from prefect_gitea.workspace.recipe import CheckSpec, Recipe, Service, package_name
+from prefect_gitea.workspace.tree import Tree
+
+_INSTALLED = (".venv", "node_modules")
+
+
+def configure(
+    root: Path,
+    base: str | None,
+    settings: Settings,
+    repo: str | None,
+    notify: Callable[[str], None],
+    verify: str | None = None,
+    *,
+    branch: str | None = None,
+    in_checkout: bool = False,
+) -> RepositoryConfig:
+    """Read the rules and choose the recipe: from `base`, or else from the user's files.
+
+    `verify` is the user's own check, and `branch` the name of the base. `in_checkout` says that
+    `root` is the user's folder, where they may have installed the dependencies themselves.
+    """
+    config = RepositoryConfig.load(root, base, settings, repo, notify)
+    given = config.given.model_copy(update={"verify": (verify,)}) if verify else config.given
+    tree = Tree(root, base)
+    installed = in_checkout and any((root / name).is_dir() for name in _INSTALLED)
+    from_ci: Recipe | None = None
+    detected = Recipe(setup=detect_setup(tree) if installed or not in_checkout else None)
+    found = _with_detected(from_ci, detected) if from_ci else detected
+    if not settings.detect_setup:
+        found = found.model_copy(update={"setup": None})
+    recipe = with_given(found, given)
+    deferred = installed and not recipe.setup_given
+    return config.model_copy(update={"recipe": recipe, "setup_deferred": deferred})
+
+
+def with_given(found: Recipe, given: Rules) -> Recipe:
+    """Put what people wrote in place of what was found."""
+    services = _services(found.services, given.services)
+    commands = dict.fromkeys(command for command in given.verify or () if command.strip())
+    checks = [
+        CheckSpec(name=command, command=command, env=found.env, services=services, required=True)
+        for command in commands
+    ] or [
+        check.model_copy(update={"services": _services(check.services, given.services)})
+        for check in found.checks
+    ]
+    return found.model_copy(
+        update={
+            "tools": () if given.tools == () else _first_of_each(given.tools or (), found.tools),
+            "services": services,
+            "setup": found.setup if given.setup is None else given.setup,
+            "setup_given": given.setup is not None,
+            "checks": tuple(checks),
+        }
+    )
+
+
+def _with_detected(from_ci: Recipe, detected: Recipe) -> Recipe:
+    """Fill in what the workflows do not say."""
+    runs = any(not check.left_to_ci for check in from_ci.checks)
+    if not runs:
+        return detected.model_copy(update={"checks": (*detected.checks, *from_ci.checks)})
+    tools = _first_of_each(from_ci.tools, detected.tools)
+    return from_ci.model_copy(update={"tools": tools, "setup": from_ci.setup or detected.setup})
+
+
+def _first_of_each(first: Iterable[str], second: Iterable[str]) -> tuple[str, ...]:
+    specs: dict[str, str] = {}
+    for spec in (*first, *second):
+        specs.setdefault(package_name(spec), spec)
+    return tuple(specs.values())
+
+
+def _services(found: Sequence[Service], specs: Sequence[str] | None) -> tuple[Service, ...]:
+    """List the given services. One that a workflow also has keeps its host, port and login."""
+    if specs is None:
+        return tuple(found)
+    known = {package_name(service.spec): service for service in found}
+    return tuple(
+        known.get(package_name(spec), Service(spec=spec)).model_copy(update={"spec": spec})
+        for spec in _first_of_each(specs, ())
+    )
