@@ -6,7 +6,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from prefect_gitea.agent.edits.guards import doubts, object_once
 from prefect_gitea.agent.edits.replace import replace_once
@@ -27,6 +29,7 @@ _SMALLEST_FOLD = 200
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _Line = tuple[int, str]
 """A line's number in the output, and its text."""
+Pair = Annotated[list[str], Field(min_length=2, max_length=2)]
 BY_SHELL = ("glob", "grep", "ls", "diff", "log", "delete")
 """With a shell these are not worth their definitions, which are paid for in every turn."""
 
@@ -81,6 +84,19 @@ def _fitting(lines: Iterable[_Line], size: int) -> list[_Line]:
 
 def _joined(lines: list[_Line]) -> str:
     return "\n".join(text for _, text in lines)
+
+
+def _replaced(text: str, pairs: Sequence[Pair]) -> tuple[str, str]:
+    """Make the replacements that fit, so that none is written twice, and say which do not."""
+    faults = []
+    for number, (old, new) in enumerate(pairs, 1):
+        try:
+            text = replace_once(text, old, new)
+        except EditError as error:
+            faults.append(f"Replacement {number}: {error}" if pairs[1:] else str(error))
+    if len(faults) == len(pairs):
+        raise EditError("\n".join(faults))
+    return text, "\n".join(faults)
 
 
 def coding_tools(
@@ -164,13 +180,21 @@ class Writer:
         return f"Wrote {path}.{self.rules.unseen(path)}"
 
     @built_in(Tier.MODERATE)
-    def edit(self, path: str, old: str, new: str) -> str:
-        """Replace `old`, which must occur once in the file, by `new`."""
+    def edit(self, path: str, old: str, new: str, more: Sequence[Pair] = ()) -> str:
+        """Replace `old`, which must occur once, by `new`; then each [old, new] of `more`."""
+        pairs = [[old, new], *more]
         if self.shell.is_scratch(path):
-            return self.write(path, replace_once(self.shell.read_scratch(path), old, new))
-        file = self._admitted(writable(self.root, path, self.protected))
-        before = read_text(file)
-        self._save(file, before, replace_once(before, old, new), whole=False)
+            after, faults = _replaced(self.shell.read_scratch(path), pairs)
+            self.write(path, after)
+        else:
+            file = self._admitted(writable(self.root, path, self.protected))
+            after, faults = _replaced(before := read_text(file), pairs)
+            try:
+                self._save(file, before, after, whole=False)
+            except EditError as error:
+                raise EditError(f"{faults}\n{error}".lstrip()) from None
+        if faults:
+            raise EditError(f"{faults}\nThe other replacements are made.")
         return f"Edited {path}.{self.rules.unseen(path)}"
 
     @built_in(Tier.MODERATE)
@@ -188,7 +212,7 @@ class Writer:
 
     @built_in(Tier.DANGEROUS)
     def bash(self, command: str) -> str:
-        """Run a command in the workspace's root. No stdin; background jobs end with it."""
+        """Run a command in the root. No stdin; background jobs end with it. Output cut at 8 kB."""
         with protecting(self.root, self.protected):
             outcome = self.shell.run(command, cwd=self.root, quiet=True)
         shown = shortened(self.shell.whole_output(outcome), outcome.log)

@@ -150,7 +150,7 @@ class Planner:
             largest = max(attempt.patch, key=lambda change: len(change.packed)).path
             raise PlanError(
                 f"Your changes are too large for a plan; the largest is {largest}. Undo what a "
-                "command made, and leave that to a command node."
+                'command made, and leave that to "nodes": [{"command": "..."}].'
             )
         files = tuple(change.path for change in attempt.patch)
         return PatchNode(id=first_free("patch", taken.__contains__), diff=diff, files=files)

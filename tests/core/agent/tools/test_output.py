@@ -1,9 +1,12 @@
 import re
+from types import SimpleNamespace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prefect_gitea.agent.tools.coding import shortened
+from prefect_gitea.agent.tools.coding import Writer, coding_tools, shortened
+from prefect_gitea.errors import ArgumentError, EditError
 from prefect_gitea.workspace.sandbox.shell import SHOWN_BYTES
 
 
@@ -34,3 +37,25 @@ def test_the_gap_names_the_lines_and_the_file_that_has_them():
 def test_any_output_is_short_and_keeps_its_last_line(runs):
     shown = shortened("".join(letter * count for letter, count in runs) + "\nend", "log")
     assert len(shown.encode()) < SHOWN_BYTES + 100 and "end" in shown.split("\n")[-2:]
+
+
+def test_the_model_is_told_where_output_is_cut():
+    assert f"cut at {SHOWN_BYTES // 1000} kB" in Writer.bash.__doc__
+
+
+def test_one_edit_makes_the_replacements_that_fit_and_names_the_others(tmp_path):
+    (file := tmp_path / "a.py").write_text("a = 1\nb = 2\n")
+    tool = coding_tools(tmp_path, SimpleNamespace(is_scratch=lambda _: False))["edit"]
+
+    def edit(old, new, *more):
+        return tool.run({"path": "a.py", "old": old, "new": new, "more": more})
+
+    assert edit("a = 1", "a = [", ["b = 2", "2]"]) == "Edited a.py."  # Only the end must parse.
+    with pytest.raises(EditError, match=r"(?s)^Replacement 2: .*absent.*other replacements are"):
+        edit("a =", "c =", ["absent", "x"], ["2]", "3]"])
+    with pytest.raises(EditError, match=r"Replacement 2: .*\nnor$"):
+        edit("neither", "x", ["nor", "y"])
+    with pytest.raises(ArgumentError, match="at least 2"):
+        edit("c =", "d =", ["3"])
+    assert file.read_text() == "c = [\n3]\n"
+    assert "$ref" not in str(tool.definition)  # Some endpoints refuse it.
