@@ -168,7 +168,8 @@ def test_the_command_ends_without_waiting_for_a_server_that_is_gone(
 
 def test_a_retry_is_not_undone_by_the_worker_that_finishes_the_cancel(client, monkeypatch):
     monkeypatch.setattr(liveness, "KILL_SECONDS", 8)
-    run = client.create_flow_run(flow(lambda: None, name="retried"), state=Running()).id
+    deployment = client.create_deployment(client.create_flow_from_name("retried"), uuid4().hex)
+    run = client.create_flow_run_from_deployment(deployment, state=Running()).id
     client.update_flow_run(run, infrastructure_pid="worker:1")
     for state in (Cancelling, Cancelled):
         client.set_flow_run_state(run, state(), force=True)
