@@ -20,12 +20,13 @@ from prefect_gitea.runs.plan.graph import Plan
 from prefect_gitea.settings import Options
 from prefect_gitea.tasks.campaign import (
     Publisher,
-    SubflowPool,
     apply_condition,
     collect_queued,
+    collect_subflow,
     open_coordinator,
     recover_lost,
 )
+from prefect_gitea.tasks.parts import SubflowPool
 from prefect_gitea.tasks.services import open_services
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.steps import Steps
@@ -89,7 +90,7 @@ def campaign(
         )
         with (
             open_campaign(services, asked) as (coordinator, publisher),
-            SubflowPool(coordinator) as pool,
+            SubflowPool(services, at_once, partial(collect_subflow, coordinator)) as pool,
         ):
             steps = Steps(services)
             steps.run("look at the pull requests", coordinator.begin)

@@ -12,7 +12,7 @@ from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.plans import make_plan
 from prefect_gitea.runs.workflow import Steps, execute_plan, work
 from prefect_gitea.settings import Options
-from prefect_gitea.tasks.campaign import post_outcome
+from prefect_gitea.tasks.parts import post_outcome
 from prefect_gitea.tasks.services import open_services
 from prefect_gitea.tasks.states import agent_flow
 
@@ -36,7 +36,8 @@ def solve_part(
 
 def take_part(services: Services, job: Job, part: Part) -> Result:
     """Work as any run does, or only try another repository's commands. Then report back."""
-    with reporting(services, part, partial(post_outcome, services, part)) as reporter:
+    post = partial(post_outcome, services, part.ledger, part.ticket)
+    with reporting(services, part, post) as reporter:
 
         def work_on_part(steps: Steps, run: Run) -> Result:
             if part.pull_request and not run.opened.conflicts:

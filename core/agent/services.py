@@ -15,7 +15,7 @@ from prefect_gitea.frontend import Frontend
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.llm.cache import ReplyCache
 from prefect_gitea.llm.gateway import Gateway
-from prefect_gitea.llm.messages import Model
+from prefect_gitea.llm.messages import Model, Usage
 from prefect_gitea.llm.meter import Meter
 from prefect_gitea.result import Result, ResultDraft, RunError
 from prefect_gitea.safety.policy import Policy, Tier
@@ -63,6 +63,8 @@ class Services:
         self.served = frontend.served
         self.repo: str | None = None
         """The repository that the flow works on, once that is known."""
+        self.default_model: str | None = None
+        """The name of a model that takes the place of the configured one."""
         self.fence: Callable[[], None] = self.raise_if_stopped
         """As `raise_if_stopped`, but a flow asks Prefect. It precedes what cannot be undone."""
         self.draft = ResultDraft()
@@ -136,6 +138,7 @@ class Services:
 
     def model(self, name: str | None = None) -> Model:
         """The flow's model, which may be the user's adapter, or that of the LLM block `name`."""
+        name = name or self.default_model
         with self._lock:
             if name not in self._models and not name and self.extensions.model:
                 self._models[name] = None, self._gateway(self.extensions.model)
@@ -160,9 +163,9 @@ class Services:
         """US dollars so far, if each model's price is known."""
         return self.meter.total.cost
 
-    def result(self, errors: Sequence[str] = ()) -> Result:
-        """The result so far, with the flow's usage, and with no credential in it."""
-        usage = self.meter.total
+    def result(self, errors: Sequence[str] = (), usage: Usage | None = None) -> Result:
+        """The result so far, with no credential in it. `usage` replaces the flow's own."""
+        usage = usage or self.meter.total
         called, loaded = [each.model for each in usage.models], [*self._models.values()]
         used = [(block, model) for block, model in loaded if model.name in called] or loaded[-1:]
         executors = dict.fromkeys(block.executor_name for block, _ in used if block)
@@ -178,7 +181,7 @@ class Services:
             executor=", ".join(executors) or None,
             model=", ".join(called or [model.name for _, model in used]) or None,
             models=list(usage.models),
-            cost=self.cost(),
+            cost=usage.cost,
             flow_run_id=self.flow_run_id,
             flow_run_url=self.flow_run_url,
             **vars(self.draft),

@@ -113,10 +113,8 @@ def conclude(coordinator: Coordinator) -> Result:
     errors = [f"{each.repo}: {each.note}" for each in repos if each.status == "failed"]
     bills = [bill for row in coordinator.ledger.rows.values() for bill in row.bills.values()]
     usage = sum((bill.usage for bill in bills), Usage())
-    spent = dict(usage) | {"models": list(usage.models)}
-    spent["model_calls"] = spent.pop("calls")
-    spent["cost"] = total_cost(bill.cost for bill in bills)
-    result = services.result(errors).model_copy(update=spent)
+    cost = total_cost(bill.cost for bill in bills)
+    result = services.result(errors, usage).model_copy(update={"cost": cost})
     if errors:
         raise RunError(result)
     services.emit(Finished(result))

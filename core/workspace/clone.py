@@ -66,14 +66,17 @@ class Clone:
     def _notify(self, text: str) -> None:
         self._emit(Notice(text))
 
-    def make(self) -> None:
-        """Make the clone anew, with origin's branches as they are now and nothing checked out."""
+    def make(self, until: str | None = None) -> None:
+        """Make the clone anew, with origin's branches as they are now and nothing checked out.
+
+        With `until`, it has only that commit, its ancestors and their tags.
+        """
         with self._store.locked():
-            if not self._copy_updated_mirror():
+            if not self._copy_updated_mirror(until):
                 with self._store.writing(MIRROR) as mirror:
                     git = Git(mirror, self.remote.credentials, self._stop)
                     git.run("clone", "-q", "--bare", "--template=", "--", self.remote.url, ".")
-                self._copy(mirror)
+                self._copy(mirror, until)
         self._git.run("remote", "set-url", "origin", self.remote.url)
         # This beats a `.lfsconfig`, which could name a host that the user did not.
         for key in ("lfs.url", "lfs.pushurl"):
@@ -143,7 +146,7 @@ class Clone:
         finally:
             remove(state)
 
-    def _copy_updated_mirror(self) -> bool:
+    def _copy_updated_mirror(self, until: str | None) -> bool:
         """Fetch what is new, and copy the mirror. False if there is none, or it is damaged."""
         if not (mirror := self._store.find(MIRROR)):
             return False
@@ -152,7 +155,7 @@ class Clone:
             git.run("fetch", "-q", "--prune", "--", self.remote.url, *_REFS)
             git.run("symbolic-ref", "HEAD", f"refs/heads/{self.remote.default_branch}")
             git.run("gc", "-q", "--auto")
-            self._copy(mirror)
+            self._copy(mirror, until)
         except GitError as error:
             if error.passing:
                 raise
@@ -162,9 +165,16 @@ class Clone:
             return False
         return True
 
-    def _copy(self, mirror: Path) -> None:
+    def _copy(self, mirror: Path, until: str | None) -> None:
         remove(self.root)
         self.root.mkdir(parents=True)
+        if until:  # A fetch brings only what it reaches, while a local clone copies every object.
+            hashing = Git(mirror, {"GIT_DIR": str(mirror)}).run("rev-parse", "--show-object-format")
+            self._git.run("init", "-q", "--template=", f"--object-format={hashing}")
+            self._git.run("remote", "add", "origin", str(mirror))
+            past = f"{until}:refs/remotes/origin/{self.remote.default_branch}"
+            self._git.with_config("protocol.version=2").run("fetch", "-q", "origin", past)
+            return
         flags = ("-q", "--no-checkout", "--no-hardlinks", "--template=", "--origin=origin")
         self._git.run("clone", *flags, "--", str(mirror), ".")
 

@@ -1,25 +1,17 @@
 """A campaign on a work pool. It queues its runs, gives up its slot, and comes back to look."""
 
-from datetime import UTC, datetime, timedelta
-from uuid import UUID
-
-from prefect import get_client
-from prefect.runtime import deployment
-
 from prefect_gitea.campaigns.dashboard import conclude, tally
 from prefect_gitea.campaigns.request import Campaign
-from prefect_gitea.errors import UsageError, WaitError
+from prefect_gitea.errors import WaitError
 from prefect_gitea.flows.campaign import open_campaign
 from prefect_gitea.flows.served.form import ServedOptions, Word
 from prefect_gitea.result import Result
 from prefect_gitea.runs.plan.graph import Plan
-from prefect_gitea.tasks.campaign import apply_condition, queue_run
+from prefect_gitea.tasks.campaign import apply_condition
 from prefect_gitea.tasks.lease import AlreadyRunningError
+from prefect_gitea.tasks.parts import BUSY_SECONDS, next_look, queue_run, solve_deployment
 from prefect_gitea.tasks.served import open_unattended, starting_schedule
 from prefect_gitea.tasks.states import agent_flow
-
-BUSY_SECONDS = 15
-"""The longest time between two looks while runs are under way."""
 
 
 @agent_flow("campaign")
@@ -66,7 +58,7 @@ def campaign(
         llm: The name of an LLM block.
     """
     with open_unattended(options, credentials, llm) as services:
-        settings, solve = services.settings, _solve_deployment()
+        settings, solve = services.settings, solve_deployment("campaign")
         base, verify = base or settings.base, verify or settings.verify
         asked = Campaign(
             goal=goal,
@@ -95,25 +87,17 @@ def campaign(
                 coordinator.resume()
                 apply_condition(coordinator)
                 for repository, part in coordinator.start_next():
-                    queue_run(coordinator, solve, repository, part, parameters)
+                    where = {"repo": repository.name, "part": part.model_dump(mode="json")}
+                    run = queue_run(
+                        services, solve, part.ticket, repository.name, parameters | where
+                    )
+                    coordinator.ledger.update(repository.id, flow_run=run)
                 is_busy = bool(coordinator.with_status("running"))
                 if is_over := not (is_busy or coordinator.has_open_work()):
                     coordinator.end()
         except AlreadyRunningError as error:
-            raise WaitError(str(error), _in(min(look_seconds, BUSY_SECONDS))) from None
+            raise WaitError(str(error), next_look(min(look_seconds, BUSY_SECONDS))) from None
         if is_over:
             return conclude(coordinator)
         pause = min(look_seconds, BUSY_SECONDS) if is_busy else look_seconds
-        raise WaitError(f"{tally(services.draft.repos)}.", _in(pause))
-
-
-def _in(seconds: float) -> datetime:
-    return datetime.now(UTC) + timedelta(seconds=max(seconds, 1))
-
-
-def _solve_deployment() -> UUID:
-    """Return the `solve` that stands on the same pool."""
-    if not deployment.name:
-        raise UsageError("This flow runs only as a deployment. Call `prefect_gitea.campaign`.")
-    with get_client(sync_client=True) as client:
-        return client.read_deployment_by_name(f"solve/{deployment.name}").id
+        raise WaitError(f"{tally(services.draft.repos)}.", next_look(pause))

@@ -1,8 +1,11 @@
+from functools import partial
+
 import pytest
 
 from prefect_gitea import AgentError
 from prefect_gitea.campaigns.request import Campaign
-from prefect_gitea.tasks.campaign import SubflowPool
+from prefect_gitea.tasks.campaign import collect_subflow
+from prefect_gitea.tasks.parts import SubflowPool
 from tests.support.context import begun
 
 
@@ -16,7 +19,7 @@ def test_a_run_that_did_not_start_gets_two_more_turns_if_the_fault_may_pass(
         tried.append(1)
         raise AgentError("The server said no.").as_passing(passing)
 
-    with SubflowPool(coordinator) as pool:
+    with SubflowPool(coordinator.services, 1, partial(collect_subflow, coordinator)) as pool:
         for repository, _ in coordinator.start_next():
             pool.start(repository, refuse)
             assert pool.collect(60)
