@@ -119,7 +119,7 @@ COMMANDS = {
     ),
     "serve": Subcommand(
         "Answer issues, reviews and red builds on Gitea.",
-        "host port org label approval review_opened max_runs",
+        "host port org label approval review_opened triage max_runs",
         prefect="never",  # It starts a server of its own, which has the UI and the scheduler.
     ),
     "setup": Subcommand(

@@ -36,6 +36,11 @@ def code(text: str, limit: int = 160) -> str:
     return f"{ticks} {flat} {ticks}" if "`" in flat else f"`{flat}`"
 
 
+def unmarked(text: str) -> str:
+    """Disarm any imitation of the agent's markers, which count even in a code fence."""
+    return text.replace(f"<!-- {MARK}", f"<!--  {MARK}")
+
+
 def inert(text: str, page: bool = False) -> str:
     """Markdown with the text's paragraphs, lists and code, and nothing that Gitea acts on.
 
@@ -44,7 +49,7 @@ def inert(text: str, page: bool = False) -> str:
     limit, escaped = (LONGEST_PAGE, _laid_out) if page else (LONGEST_TEXT, prose)
     text = "\n".join(without_invisible(text).splitlines()).encode(errors="replace").decode()
     text = text if len(text) <= limit else f"{text[:limit]}…"
-    text = text.replace(f"<!-- {MARK}", f"<!--  {MARK}")
+    text = unmarked(text)
     blocks, position = [], 0
     for fence in _FENCE.finditer(text):
         drawn = fence[2].lower() in ("mermaid", "math")

@@ -302,6 +302,9 @@ class Settings(Options):
     allow_user: Names = option((), THREADS, "Someone who may start runs without write access.")
     approval: bool = option(False, THREADS, "Wait for a go-ahead before running a plan.")
     review_opened: bool = option(False, RECEIVER, "Review each new pull request unasked.")
+    triage: bool = option(False, RECEIVER, "Look at each new issue, whoever opened it.")
+    daily_triages: int = option(20, RECEIVER, "Issues to triage a day, in all repositories.", ge=0)
+    triage_tokens: int = option(100_000, SERVED, "Tokens for one triage.", ge=1)
     build_rounds: int = option(3, RECEIVER, "Tries at fixing a red build.", ge=0)
     resumes: int = option(3, RECEIVER, "Times to resume a run whose process died.", ge=0)
     outage_hours: float = option(

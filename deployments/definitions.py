@@ -29,12 +29,13 @@ from prefect_gitea.flows.served.fix_build import fix_build
 from prefect_gitea.flows.served.follow_up import follow_up
 from prefect_gitea.flows.served.review import review
 from prefect_gitea.flows.served.solve import solve
+from prefect_gitea.flows.served.triage import triage
 from prefect_gitea.option_types import Recurring
 from prefect_gitea.settings import Route, Settings, routed
 from prefect_gitea.tasks.journal import TAG
 from prefect_gitea.tasks.served import HANDED
 
-FLOWS: tuple[Flow[..., Any], ...] = (solve, review, follow_up, fix_build, campaign)
+FLOWS: tuple[Flow[..., Any], ...] = (solve, review, follow_up, fix_build, campaign, triage)
 OWN_POOL = "gitea-agent"
 """The pool of `serve` without `--pool`."""
 
@@ -130,12 +131,14 @@ def _put(
     return before.id
 
 
-def deployed(client: SyncPrefectClient, pool: str) -> dict[str, UUID]:
+def deployed(client: SyncPrefectClient, pool: str, triages: bool = False) -> dict[str, UUID]:
     found = {f.name: each.id for f in FLOWS if (each := _existing(client, f"{f.name}/{pool}"))}
-    # A pool that an earlier release deployed has no campaign, and serves as it did.
-    if any(flow.name not in found for flow in FLOWS if flow is not campaign):
+    # A pool that an earlier release deployed lacks these, and serves as it did.
+    optional = (campaign,) if triages else (campaign, triage)
+    if missing := [flow.name for flow in FLOWS if flow.name not in found and flow not in optional]:
+        lacks = f"deployment {missing[0]}" if found else "deployments"
         raise UsageError(
-            f"The pool {pool} has no deployments. Run `gitea-agent deploy --pool {pool}` first."
+            f"The pool {pool} has no {lacks}. Run `gitea-agent deploy --pool {pool}` first."
         )
     return found
 

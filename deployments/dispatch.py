@@ -4,12 +4,13 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime, time
 from typing import Any
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentFlowRunCreate
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Scheduled
@@ -47,7 +48,7 @@ from prefect_gitea.triggers.status import (
     stopped,
 )
 from prefect_gitea.triggers.sweep import is_served
-from prefect_gitea.triggers.table import FIX_BUILD, REVIEW
+from prefect_gitea.triggers.table import FIX_BUILD, REVIEW, TRIAGE
 
 
 @dataclass
@@ -67,6 +68,7 @@ class Dispatcher:
         default_factory=lambda: [threading.Lock() for _ in range(64)]
     )
     _creating: threading.Lock = field(default_factory=threading.Lock)
+    _counting: threading.Lock = field(default_factory=threading.Lock)
 
     def dispatch(self, ref: ThreadRef) -> None:
         """Do what is asked and not yet done. Doing it again changes nothing."""
@@ -106,6 +108,8 @@ class Dispatcher:
                     thread.react(comment, "eyes")
                 case StartRun(resumes=True, comment=int(comment)) if self._has_stopped(thread):
                     self._control(thread.anew(), ControlRun("retry", comment))
+                case StartRun() if effect.flow == TRIAGE:
+                    self._triage(thread, name, effect)
                 case StartRun():
                     self._start(thread, name, effect)
                 case ControlRun():
@@ -142,10 +146,26 @@ class Dispatcher:
                 thread.react(wake.comment, "eyes")
                 self._show(thread, status, queued(self.bot))
 
+    def _triage(self, thread: Thread, name: str, start: StartRun) -> None:
+        """Start a triage, unless the day's are used up. So a flood of issues starts no process."""
+        midnight = datetime.combine(datetime.now(UTC), time(), UTC)
+        todays = FlowRunFilter.model_validate(
+            {
+                "deployment_id": {"any_": [self.deployments[TRIAGE.name]]},
+                "expected_start_time": {"after_": midnight},
+            }
+        )
+        with self._counting:
+            started = retry_prefect(lambda: self.client.count_flow_runs(flow_run_filter=todays))
+            if started < self.settings.daily_triages:
+                self._start(thread, name, start)
+            else:
+                self.say(f"{name}#{thread.number}: no more triage today, by --daily-triages.")
+
     def _start(self, thread: Thread, name: str, start: StartRun) -> None:
         if start.comment:
             thread.react(start.comment, "eyes")
-        else:
+        elif not start.flow.is_quiet:
             with suppress(GiteaError):  # A Gitea may have this reaction switched off.
                 thread.repo.call("issue_post_issue_reaction", index=thread.number, content="eyes")
         parameters = {"repo": name, start.flow.number_parameter: thread.number}
@@ -166,6 +186,8 @@ class Dispatcher:
             enforce_parameter_schema=False,
         )
         run = self._create(self.deployments[start.flow.name], wanted)
+        if start.flow.is_quiet:
+            return
         if run.state and (run.state.is_scheduled() or run.state.is_pending()):
             self._show(thread, StatusComment(start.key, run.id), queued(self.bot))
             self.say(f"{run.name} is queued.")
@@ -250,8 +272,8 @@ def queued_name(parameters: Mapping[str, Any], title: str) -> str:
 
 
 def _title(thread: Thread, start: StartRun) -> str:
-    if start.flow == REVIEW:
-        return "review"
+    if start.flow in (REVIEW, TRIAGE):
+        return start.flow.name
     return str((thread.issue.is_pull and start.parameters.get("goal")) or thread.issue.title)
 
 

@@ -121,7 +121,7 @@ def _dispatcher(settings: Settings, client: SyncPrefectClient, stack: ExitStack)
     gitea, frontend = stack.enter_context(credentials.get_client()), Frontend.current()
     bot = bot_name(gitea, settings.repo)
     if settings.pool:
-        deployments = deployed(client, settings.pool)
+        deployments = deployed(client, settings.pool, settings.triage)
     else:
         LLM.resolve(settings)
         if settings.sandbox in (None, "required") and (obstacle := probe()):

@@ -34,6 +34,8 @@ class Stage:
     model: ScriptedModel
     env: dict[str, str]
     folder: Path
+    add_user: Callable[[str], str]
+    """Makes a user, and returns their token."""
 
     def repository(self, name: str) -> tuple[str, Gitea]:
         made = self.gitea.call("create_current_user_repo", name=name, auto_init=True)
@@ -85,7 +87,7 @@ def open_stage() -> Iterator[Stage]:
         }
         deploy = [str(AGENT), "deploy", "--pool", "idle"]
         subprocess.run(deploy, env=os.environ | env, check=True, stdout=subprocess.DEVNULL)
-        yield Stage(Gitea(server.url, server.token), prefect, model, env, folder)
+        yield Stage(Gitea(server.url, server.token), prefect, model, env, folder, server.add_user)
 
 
 def until(look: Callable[[], object], pause: float, seconds: float = 900) -> float:

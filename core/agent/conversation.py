@@ -13,7 +13,8 @@ from prefect_gitea.agent.loop import Transcript
 from prefect_gitea.agent.services import Services
 from prefect_gitea.agent.tools import gitea_actions as actions
 from prefect_gitea.agent.tools.gitea_actions import LazyTools, search
-from prefect_gitea.agent.tools.toolbox import Tool, Toolbox
+from prefect_gitea.agent.tools.issues import IssueSearch
+from prefect_gitea.agent.tools.toolbox import Tool, Toolbox, tools_of
 from prefect_gitea.errors import AgentError
 from prefect_gitea.events import TextStreamed
 from prefect_gitea.frontend import wording
@@ -69,7 +70,8 @@ class Conversation:
         usable = findable(services, self.actions, repo)
         self._lazy_tools = LazyTools(usable, actions.COMMON, search, model.context_tokens)
         finder = [self._lazy_tools.finder] if usable else []
-        self._fixed = Toolbox("", *services.own_tools(), built_in, *finder)
+        issues = tools_of(IssueSearch(services.gitea, repo)) if repo else []
+        self._fixed = Toolbox("", *services.own_tools(), built_in, *issues, *finder)
 
     def run(self, chat: Chat, history: History, finished: Sequence[ToolCalled]) -> Transcript:
         """Go on with the chat until the model answers, from where its `finished` calls left it."""

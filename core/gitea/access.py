@@ -39,6 +39,16 @@ class WriteAccess:
         return [team["name"] for team in self._teams if hides_writers(team["units_map"] or {})]
 
     @property
+    def hides_code(self) -> bool:
+        """Whether some team may open issues here, and may not read the code."""
+        with suppress_status(403, 404):
+            return self._repo.call("repo_get")["private"] and any(
+                units.get("repo.code", "none") == "none" != units.get("repo.issues", "none")
+                for units in (team["units_map"] or {} for team in self._teams)
+            )
+        return True
+
+    @property
     def unseen_teams(self) -> list[str]:
         """The teams that may write, and whose members it cannot tell from a reading team's."""
         with suppress_status(403, 404):

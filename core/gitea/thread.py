@@ -26,6 +26,7 @@ from prefect_gitea.markdown import MARK
 from prefect_gitea.settings import Settings
 
 WHILE_OPENING = timedelta(seconds=10)
+TRIAGE_NOTE = "triage"
 
 
 @dataclass(frozen=True)
@@ -198,6 +199,10 @@ class Thread:
     @property
     def open_statuses(self) -> list[StatusComment]:
         return [status for status in self.statuses if not status.ended]
+
+    @property
+    def awaits_triage(self) -> bool:
+        return self.issue.is_open and not (self.statuses or self.has_note(TRIAGE_NOTE))
 
     def has_run(self, key: str) -> bool:
         return any(status.request == key for status in self.statuses)

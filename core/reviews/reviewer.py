@@ -12,6 +12,7 @@ from prefect_gitea.agent.chat import Chat
 from prefect_gitea.agent.journal import ReplyJournal
 from prefect_gitea.agent.services import Services
 from prefect_gitea.agent.tools.coding import BY_SHELL, shortened
+from prefect_gitea.agent.tools.issues import IssueSearch
 from prefect_gitea.agent.tools.reading import FolderRules, Reader
 from prefect_gitea.agent.tools.toolbox import Toolbox, built_in, tools_of
 from prefect_gitea.digest import digest
@@ -27,8 +28,8 @@ from prefect_gitea.reviews.subject import Subject
 from prefect_gitea.reviews.trees import Tree, Trees
 from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.workspace.codemap.conventions import FolderConventions, conventions
-from prefect_gitea.workspace.patch import Patch
 from prefect_gitea.workspace.sandbox.shell import Shell
+from prefect_gitea.workspace.trackers import Untracked
 
 TRIES = 3
 
@@ -100,11 +101,12 @@ class Reviewer:
 
     def _investigate(self, opening: list[Message], tools: Toolbox) -> Assessment:
         services = self.services
-        chat = Chat(services, self.journal, f"review/{digest(opening)}", _Untracked())
+        chat = Chat(services, self.journal, f"review/{digest(opening)}", Untracked())
         chat.send("opening", *opening)
         # The user was asked once, when the checkout was made.
         policy = replace(services.policy, allow=services.policy.allow | {SHELL})
-        own = services.own_tools(acting=False)
+        search = IssueSearch(services.gitea, self.subject.pull.repo, self.subject.pull.number)
+        own = [*services.own_tools(acting=False), *tools_of(search)]
         offered = [*own, *(t for t in tools if SHELL not in tools or t.name not in BY_SHELL)]
         tools = Toolbox("", *own, tools)
 
@@ -170,16 +172,3 @@ class Reviewer:
             diff="\n\n".join(file.shown() for file in part),
         )
         return [Message(role="system", content=rules), Message(role="user", content=request)]
-
-
-class _Untracked:
-    """The tracker of a checkout that is thrown away."""
-
-    def before_call(self) -> None:
-        pass
-
-    def after_call(self, written: str | None) -> tuple[Patch, str]:
-        return (), ""
-
-    def restore(self, patch: Patch) -> list[str]:
-        return []

@@ -20,13 +20,14 @@ from prefect_gitea.reviews.findings import Finding
 from prefect_gitea.reviews.pull import Pull
 from prefect_gitea.safety.network import RECORD
 from prefect_gitea.safety.policy import SHELL, Tier
+from prefect_gitea.settings import Settings
 from prefect_gitea.workspace import relocation
 from prefect_gitea.workspace.clone import Clone, remote_of
 from prefect_gitea.workspace.sandbox.bubblewrap import probe
 from prefect_gitea.workspace.sandbox.shell import CANNOT_START, TIMED_OUT, Outcome, Shell
 from prefect_gitea.workspace.shell import open_shell
 from prefect_gitea.workspace.store import remove
-from prefect_gitea.workspace.workspace import exclusive
+from prefect_gitea.workspace.workspace import Workspace, exclusive
 
 BRANCH = "review"
 SUBMODULE = "160000"
@@ -79,7 +80,9 @@ class Trees:
         self.pull = pull if start in ("", pull.head) else replace(pull, merge_base=start)
         # Any reader can open a pull request without a fork, by a push to `refs/for/`.
         pushed_by_writer = bool(pull.branch and clone.checkout.tip(pull.branch) == pull.head)
-        self.objection = _objection(services, trusted or pushed_by_writer)
+        self.objection = (
+            objection_to_commands(services) if trusted or pushed_by_writer else UNTRUSTED
+        )
         """Why no command may run. Empty if they may."""
         self._setup: str | None = None
         self._base_failed = not self.objection and not self._set_up(clone, pull.base)
@@ -153,25 +156,38 @@ class Trees:
     def _set_up(self, clone: Clone, base: str) -> bool:
         """Run the base's `setup`. Returns False if it failed, which a review can do without."""
         with clone.open(base, untouched=True) as workspace:
-            self._setup = command = workspace.config.setup
-            if command:
-                self._services.step(f"Running setup: {command}")
-            try:
-                workspace.set_up()
-            except StoppedError:
-                raise
-            except AgentError as error:
-                self._services.say(str(error))
-                return False
-            if failure := workspace.setup_failure:
-                self._services.say(f"setup failed: {command}\n{failure.output[-2000:]}")
-            return not failure
+            self._setup = workspace.config.setup
+            return try_set_up(self._services, workspace)
+
+
+def try_set_up(services: Services, workspace: Workspace) -> bool:
+    """Run `setup`, and tell whether it worked."""
+    command = workspace.config.setup
+    if command:
+        services.step(f"Running setup: {command}")
+    try:
+        workspace.set_up()
+    except StoppedError:
+        raise
+    except AgentError as error:
+        services.say(str(error))
+        return False
+    if failure := workspace.setup_failure:
+        services.say(f"setup failed: {command}\n{failure.output[-2000:]}")
+    return not failure
 
 
 @contextmanager
 def open_trees(services: Services, pull: Pull, trusted: bool) -> Iterator[Trees]:
     services.step("Checking the pull request out")
-    parent = services.settings.home.resolve() / "reviews"
+    with throwaway_folder(services.settings) as folder:
+        yield Trees(services, pull, trusted, folder)
+
+
+@contextmanager
+def throwaway_folder(settings: Settings) -> Iterator[Path]:
+    """Make a folder for one flow's checkouts, and remove those that dead processes left."""
+    parent = settings.home.resolve() / "reviews"
     parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     for left in parent.iterdir():
         with suppress(OSError, UsageError):
@@ -180,19 +196,18 @@ def open_trees(services: Services, pull: Pull, trusted: bool) -> Iterator[Trees]
                     remove(left)
     with exclusive(folder := Path(tempfile.mkdtemp(dir=parent))):
         try:
-            yield Trees(services, pull, trusted, folder)
+            yield folder
         finally:
             with suppress(OSError):
                 remove(folder)
 
 
-def _objection(services: Services, trusted: bool) -> str:
-    if not trusted:
-        return UNTRUSTED
+def objection_to_commands(services: Services) -> str:
+    """Say why no command may run for a text that nobody vouches for. Empty if they may."""
     if services.settings.sandbox == "off":
         return "the sandbox is turned off"
     if fix := probe():
-        services.say(f"Without a sandbox, the review runs nothing. {fix}")
+        services.say(f"Without a sandbox, nothing is run. {fix}")
         return "the agent's machine has no sandbox"
     try:
         services.policy.require(SHELL, Tier.DANGEROUS, "in the sandbox, for this review")
@@ -218,7 +233,7 @@ def judge(trees: Trees, finding: Finding) -> Judged:
         return Judged(finding, note="its proof passes, but the change could not be fully installed")
     if head.ok:
         return Judged(finding, "refuted")
-    if not _ran_to_its_end(head):
+    if not ran_to_its_end(head):
         return Judged(finding, note="its proof could not start, or did not end in time")
     if not trees.run(finding.proof, trees.pull.merge_base).ok:
         return Judged(finding, note="its proof does not pass without this change either")
@@ -232,6 +247,6 @@ def is_mended(trees: Trees, finding: Finding) -> bool:
     return not trees.is_stale(head) and trees.run(finding.proof, head).ok
 
 
-def _ran_to_its_end(outcome: Outcome) -> bool:
+def ran_to_its_end(outcome: Outcome) -> bool:
     no_sandbox = outcome.output.startswith("bwrap: ")
     return not (no_sandbox or outcome.exit_code in (TIMED_OUT, CANNOT_START, NOT_FOUND))

@@ -15,6 +15,8 @@ class ServedFlow:
     name: str
     number_parameter: Literal["issue", "pr"]
     takes_approval: bool = True
+    is_quiet: bool = False
+    """Nobody asked for it, so it gets no reaction and no status comment."""
 
 
 @dataclass(frozen=True)

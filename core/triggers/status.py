@@ -6,7 +6,7 @@ from uuid import UUID
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.status import Status, StatusComment
 from prefect_gitea.gitea.thread import Thread
-from prefect_gitea.markdown import MARK, fenced
+from prefect_gitea.markdown import MARK, fenced, unmarked
 
 LONGEST_QUOTE = 4000
 DELETED = Status("Stopped", "Its flow run was deleted in Prefect. To start again, ask anew.", True)
@@ -18,7 +18,7 @@ def find_status(repo: Gitea, number: int, bot: str, run: UUID) -> StatusComment 
 
 def quoted(text: str) -> str:
     """Fence a model's or a command's text, so that Gitea finds no mention, link or HTML in it."""
-    half = LONGEST_QUOTE // 2
+    text, half = unmarked(text), LONGEST_QUOTE // 2
     return fenced(
         text if len(text) <= LONGEST_QUOTE else f"{text[:half]}\n…\n{text[-half:]}", "text"
     )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from prefect_gitea.gitea.commands import marked_intent
@@ -31,6 +31,9 @@ SOLVE = ServedFlow("solve", "issue")
 REVIEW = ServedFlow("review", "pr", takes_approval=False)
 FOLLOW_UP = ServedFlow("follow-up", "pr")
 FIX_BUILD = ServedFlow("fix-build", "pr")
+TRIAGE = ServedFlow("triage", "issue", takes_approval=False, is_quiet=True)
+NEW_ISSUE = timedelta(days=1)
+"""An ended flow run is kept at least this long, and its key prevents a second triage."""
 LONGEST_GOAL = 30_000
 _DRAFT = re.compile(r"\W*(wip|draft)\b", re.IGNORECASE)
 
@@ -80,6 +83,15 @@ def assigned(thread: Thread) -> Iterator[Firing]:
 def issue_opened(thread: Thread) -> Iterator[Firing]:
     if thread.mentions_bot(issue := thread.issue):
         yield _fired(StartRun(issue.key, SOLVE), issue, handover=True)
+
+
+@Trigger("open issue", ["issues_only"], last_resort=True)
+def issue_unattended(thread: Thread) -> Iterator[Firing]:
+    """Triage anyone's new issue, with --triage."""
+    issue = thread.issue
+    is_new = datetime.now(UTC) - issue.created_at < NEW_ISSUE
+    if thread.settings.triage and is_new and thread.awaits_triage:
+        yield _fired(StartRun("triage", TRIAGE), issue, trusted=True)
 
 
 @Trigger("open pull", ["pull_request_only"])

@@ -29,6 +29,19 @@ class Tracker(Protocol):
         """Make an earlier call's changes again. Returns the files that have since changed."""
 
 
+class Untracked:
+    """The tracker of a checkout that is thrown away."""
+
+    def before_call(self) -> None:
+        pass
+
+    def after_call(self, written: str | None) -> tuple[Patch, str]:
+        return (), ""
+
+    def restore(self, patch: Patch) -> list[str]:
+        return []
+
+
 class AttemptTracker:
     """Follows a loop inside an attempt, which is rolled back whole if it is interrupted."""
 

@@ -41,3 +41,7 @@ class ReviewOptions(ServedOptions):
     """How this review behaves. What is left empty is as the operator has set it."""
 
     command: ClassVar[str] = "review"
+
+
+class TriageOptions(ReviewOptions):
+    """How this triage behaves. What is left empty is as the operator has set it."""

@@ -150,6 +150,19 @@ def dispatch(name, client, pool, bot):
     return once
 
 
+def test_each_new_issue_starts_one_quiet_triage_until_the_days_are_used_up(
+    gitea, name, client, pool, bot
+):
+    issues = [open_issue(gitea.repo(name)) for _ in range(3)]
+    settings, since = Settings(triage=True, daily_triages=2), datetime(2000, 1, 1, tzinfo=UTC)
+    parts = (settings, bot.client, "bot", client, deployed(client, pool), None, since, str, print)
+    for number in (1, 1, 2, 3):
+        Dispatcher(*parts).dispatch(ThreadRef(name, number))
+    assert sorted(run.parameters["issue"] for run in runs(client, pool)) == [1, 2]
+    assert not any(issue.comments() for issue in issues)
+    assert not gitea.repo(name).call("issue_get_issue_reactions", index=1)
+
+
 @pytest.mark.slow
 def test_a_stop_that_prefect_did_not_take_is_not_lost(gitea, name, client, dispatch):
     class ReadOnly:

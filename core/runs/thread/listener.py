@@ -9,7 +9,8 @@ from typing import NoReturn
 
 from prefect_gitea.agent.entries import UserMessage
 from prefect_gitea.agent.services import Services
-from prefect_gitea.agent.tools.toolbox import Tool
+from prefect_gitea.agent.tools.issues import IssueSearch
+from prefect_gitea.agent.tools.toolbox import Tool, tools_of
 from prefect_gitea.errors import BlockedError, GiteaError, StoppedError
 from prefect_gitea.gitea.issues import open_thread
 from prefect_gitea.gitea.posts import Post
@@ -92,7 +93,10 @@ class Listener:
             return posts.page(posts.whole(self.thread()), offset)
 
         shortened = self._number and posts.LEFT_OUT in self._opened.goal
-        return [Tool.of(read_thread, tier=Tier.SAFE)] if shortened else []
+        tools = [Tool.of(read_thread, tier=Tier.SAFE)] if shortened else []
+        if repo := self._opened.repo:
+            tools += tools_of(IssueSearch(self._services.gitea, repo, self._number))
+        return tools
 
     def news(self, now: bool = False) -> Sequence[UserMessage]:
         """Return all that was said since the run began. Raises if the work was taken back.

@@ -1,0 +1,1 @@
+"""A first look at a new issue, which may be a stranger's."""
