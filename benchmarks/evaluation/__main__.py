@@ -14,6 +14,7 @@ import httpx
 
 from benchmarks.evaluation import results
 from benchmarks.evaluation.agents import AGENTS, PATIENCE_SECONDS
+from benchmarks.evaluation.deepswe import DEVELOPMENT, HELD_OUT, deep_swe_tasks
 from benchmarks.evaluation.humaneval import humaneval_tasks
 from benchmarks.evaluation.meter import CAPABLE_DEFAULTS, Conditions
 from benchmarks.evaluation.run import Evaluation
@@ -50,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     choice = argparse.ArgumentParser(add_help=False, parents=[only])
     data = choice.add_mutually_exclusive_group()
     data.add_argument("--swe-bench", type=Path, help="SWE-bench instances, .jsonl")
+    data.add_argument("--deep-swe", type=Path, help="DeepSWE's folder of tasks")
     data.add_argument("--humaneval", type=Path, help="HumanEval problems, .jsonl or .jsonl.gz")
     choice.add_argument("--problems", type=int, default=20, help="how many of them (20)")
     choice.add_argument("--mirrors", type=Path, help="holds OWNER/NAME, in place of GitHub")
@@ -68,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--label", type=_label, default="", help="names this run among others")
     run.add_argument("--model", required=True)
     run.add_argument(
-        "--model-profile", choices=("small", "capable"), help="(capable for SWE-bench, else small)"
+        "--model-profile", choices=("small", "capable"), help="(capable on real projects)"
     )
     for name, kind in LIMITS.items():
         small, capable = Conditions.model_fields[name].default, CAPABLE_DEFAULTS[name]
@@ -95,18 +97,23 @@ def _label(text: str) -> str:
 
 
 def _tasks(options: argparse.Namespace) -> Sequence[Task | ProjectTask]:
-    globs = options.only or (SELECTION if options.swe_bench else ["*"])
+    chosen = SELECTION if options.swe_bench else (*DEVELOPMENT, *HELD_OUT)
+    globs = options.only or (chosen if _projects(options) else ["*"])
     tasks: Sequence[Task | ProjectTask]
-    if options.swe_bench:
+    if data := _projects(options):
+        read = project_tasks if options.swe_bench else deep_swe_tasks
         cache = options.cache.absolute()
-        tasks = project_tasks(
-            options.swe_bench, lambda name: _matches(name, globs), options.mirrors, cache
-        )
+        tasks = read(data, lambda name: _matches(name, globs), options.mirrors, cache)
     else:
         tasks = [t for t in _problems(options) + repository_tasks() if _matches(t.id, globs)]
     if unused := [glob for glob in globs if not any(fnmatch(task.id, glob) for task in tasks)]:
         raise UsageError(f"No task matches {' '.join(unused)}.")
     return tasks
+
+
+def _projects(options: argparse.Namespace) -> Path | None:
+    data: Path | None = options.swe_bench or options.deep_swe
+    return data
 
 
 def _problems(options: argparse.Namespace) -> list[Task]:
@@ -121,7 +128,7 @@ def _matches(name: str, globs: Sequence[str]) -> bool:
 
 
 def _conditions(options: argparse.Namespace) -> Conditions:
-    profile = options.model_profile or ("capable" if options.swe_bench else "small")
+    profile = options.model_profile or ("capable" if _projects(options) else "small")
     defaults = CAPABLE_DEFAULTS if profile == "capable" else {}
     given = {name: value for name, value in vars(options).items() if value is not None}
     return Conditions.model_validate({**defaults, **given, "model_profile": profile})

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.evaluation.environment import activated
+from benchmarks.evaluation.deepswe import DeepSweTask
+from benchmarks.evaluation.environment import activated, system_mounts
 from benchmarks.evaluation.meter import Conditions
 from benchmarks.evaluation.swebench import ProjectTask, environment_of
 from benchmarks.evaluation.task import Task
 from prefect_gitea.errors import UsageError
-from prefect_gitea.workspace.sandbox.environment import SYSTEM
 
 PATIENCE_SECONDS = 6 * 3600  # The limits are in calls and tokens, so a slow machine costs nobody.
 COMMAND_SECONDS = 120  # In a real project, whose whole suite may take an hour.
@@ -81,7 +81,7 @@ def _litellm(attempt: Attempt) -> dict[str, str]:
 def _aider(attempt: Attempt) -> Launch:
     task, conditions = attempt.task, attempt.conditions
     if isinstance(task, ProjectTask):
-        raise UsageError("Aider is not set up for SWE-bench tasks.")
+        raise UsageError("Aider is not set up for real projects.")
     model = f"openai/{conditions.model}"
     metadata = attempt.home / "metadata.json"  # Without it, Aider downloads a list of models.
     sizes = {
@@ -133,7 +133,9 @@ def _mini(attempt: Attempt) -> Launch:
     isolation = "--dev /dev --proc /proc --unshare-all --die-with-parent"
     environment: dict[str, object] = {"cwd": str(attempt.repository)}
     if isinstance(attempt.task, ProjectTask):
-        preset, model_class, mounts = "swebench.yaml", "litellm", _project_mounts(attempt)
+        # Its SWE-bench prompt is about mending a fault.
+        preset = "mini.yaml" if isinstance(attempt.task, DeepSweTask) else "swebench.yaml"
+        model_class, mounts = "litellm", _project_mounts(attempt)
         environment["timeout"] = COMMAND_SECONDS
     else:
         is_small = attempt.conditions.model_profile == "small"
@@ -165,12 +167,9 @@ def _mini(attempt: Attempt) -> Launch:
 
 def _project_mounts(attempt: Attempt) -> list[str]:
     """Show the system and the project's Python, but not the data set or the mirrors."""
-    environment = environment_of(attempt.repository)
-    python = (environment / "bin/python").resolve().parents[1]
     (lasting_tmp := attempt.home / "tmp").mkdir()
     words: list[str | Path] = ["--bind", lasting_tmp, "/tmp", "--dir", attempt.home]
-    for path in (*SYSTEM, python, environment):
-        words += ["--ro-bind-try", path, path]
+    words += system_mounts(environment_of(attempt.repository))
     # Its SWE-bench prompt names this path.
     return list(map(str, [*words, "--symlink", attempt.repository, "/testbed"]))
 

@@ -12,15 +12,18 @@ from filelock import FileLock
 
 from prefect_gitea.conda import install
 from prefect_gitea.errors import UsageError
+from prefect_gitea.workspace.sandbox.environment import SYSTEM
 
 RECIPES = Path(__file__).with_name("environments.toml")
-BUILD_TOOLS = ("setuptools==65.7.0", "wheel==0.38.4")
 
 
 @dataclass(frozen=True)
 class Recipe:
     python: str
     packages: str
+    setuptools: str = "65.7.0"
+    prepare: str = ""
+    """A shell command, run in the project before that is installed."""
 
     def build(self, environment: Path, project: Path, version: str, cache: Path) -> None:
         """Make a virtual environment that imports `project` from where it lies."""
@@ -30,16 +33,20 @@ class Recipe:
         pip: list[str | Path] = [python, "-m", "pip", "--python", environment / "bin/python"]
         pip += ["--isolated", "install", "--no-index", "--no-deps"]
         output_of([*pip, *wheels])
+        if self.prepare:
+            script = f'cd "$0" && {self.prepare}'
+            output_of(["sh", "-c", script, project], env=activated(environment))
         # The checkout has no tags from which a build could read its version.
         env = {"SETUPTOOLS_SCM_PRETEND_VERSION": f"{version}.0"}
         output_of([*pip, "--no-build-isolation", "--editable", project], env=env)
 
     def _wheels(self, python: Path, cache: Path) -> Path:
-        folder = cache / "wheels" / digest(self, BUILD_TOOLS)
+        folder = cache / "wheels" / digest(self)
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
             if not (folder / "complete").exists():
-                packages = ["pip==23.3.2", *BUILD_TOOLS, *self.packages.split()]
+                tools = ["pip==23.3.2", "wheel==0.38.4", f"setuptools=={self.setuptools}"]
+                packages = [*tools, *self.packages.split()]
                 output_of([python, "-m", "pip", "wheel", "--wheel-dir", folder, *packages])
                 (folder / "complete").touch()
         return folder
@@ -56,6 +63,13 @@ def activated(environment: Path) -> dict[str, str]:
     """The variables that put a virtual environment in use."""
     path = os.pathsep.join([str(environment / "bin"), os.environ["PATH"]])
     return {"PATH": path, "VIRTUAL_ENV": str(environment)}
+
+
+def system_mounts(environment: Path) -> list[str | Path]:
+    """Bubblewrap's arguments that show the system and a virtual environment, and nothing else."""
+    python = (environment / "bin/python").resolve().parents[1]
+    paths: list[str | Path] = [*SYSTEM, python, environment]
+    return [word for path in paths for word in ("--ro-bind-try", path, path)]
 
 
 def digest(*values: object) -> str:

@@ -62,7 +62,10 @@ class ProjectTask:
     source: str
     """A git repository that holds the base commit."""
     cache: Path
-    suite = "swe-bench"
+
+    @property
+    def suite(self) -> str:
+        return "swe-bench"
 
     @property
     def id(self) -> str:
@@ -97,13 +100,13 @@ class ProjectTask:
         (logs / "patch.diff").write_bytes(patch)
         output = self._test(patch)
         (logs / "tests.txt").write_text(output, encoding="utf-8")
-        return self._verdict(passed_tests(output))
+        return self._verdict(self._passed_in(output))
 
     def faults(self) -> list[str]:
         """Why this task could not tell a right answer from none."""
         if faults := self.reference_faults():
             return faults
-        before = self._verdict(passed_tests(self._test(b"")))
+        before = self._verdict(self._passed_in(self._test(b"")))
         return ["the FAIL_TO_PASS tests pass with no change"] * before.hidden + [
             "the PASS_TO_PASS tests fail with no change"
         ] * (not before.visible)
@@ -128,7 +131,10 @@ class ProjectTask:
         with FileLock(f"{kept}.lock"):
             if not kept.exists():
                 kept.write_text(self._test(self.instance.patch.encode()), encoding="utf-8")
-        return passed_tests(kept.read_text(encoding="utf-8"))
+        return self._passed_in(kept.read_text(encoding="utf-8"))
+
+    def _passed_in(self, report: str) -> set[str]:
+        return passed_tests(report)
 
     def _test(self, patch: bytes) -> str:
         """pytest's report on the hidden tests, which replace the patch's version of their files."""
@@ -156,7 +162,7 @@ def project_tasks(
     path: Path, is_picked: Callable[[str], bool], mirrors: Path | None, cache: Path
 ) -> list[ProjectTask]:
     return [
-        ProjectTask(each, recipe_for(each.repo, each.version), _source(each, mirrors), cache)
+        ProjectTask(each, recipe_for(each.repo, each.version), source_of(each, mirrors), cache)
         for each in _instances(path)
         if is_picked(each.name)
     ]
@@ -192,7 +198,7 @@ def _instances(path: Path) -> Iterator[Instance]:
             raise UsageError(f"{path}, line {number}: {explain(error)}") from None
 
 
-def _source(instance: Instance, mirrors: Path | None) -> str:
+def source_of(instance: Instance, mirrors: Path | None) -> str:
     if not mirrors:
         return f"https://github.com/{instance.repo}.git"
     if not (mirror := mirrors.absolute() / instance.repo).is_dir():

@@ -1,12 +1,14 @@
 import json
+import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
 from benchmarks.evaluation.__main__ import main
+from benchmarks.evaluation.deepswe import deep_swe_tasks
 from benchmarks.evaluation.swebench import Instance, ProjectTask, passed_tests
 from benchmarks.evaluation.task import write
 
@@ -97,6 +99,35 @@ def test_the_hidden_tests_judge_the_change_in_the_tree(task, tmp_path, files, ve
     task.create(checkout := tmp_path / "repository")
     write(checkout, files)
     assert task.judge(checkout, tmp_path) == verdict
+
+
+VERIFIER = r"""
+cd /app && git apply --allow-empty /logs/artifacts/model.patch && mkdir /logs/verifier
+grep -q 'n + n' double.py && new=passed
+echo '{"results": {"tests": [{"name": "[p2p] old [a b]", "status": "passed"},
+    {"name": "[f2p] new", "status": "'$new'"}]}}' > /logs/verifier/ctrf.json
+"""
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bwrap on PATH")
+def test_a_task_of_deep_swe_is_judged_by_its_own_verifier(upstream, tmp_path):
+    folder, line = upstream
+    files = {
+        "task.toml": '[metadata]\nrepository_url = "https://github.com/encode/httpx.git"\n'
+        f'base_commit_hash = "{line["base_commit"]}"',
+        "instruction.md": "Double it.\n\nIMPORTANT: Please work on this in a new branch from main.",
+        "solution/solution.patch": line["patch"],
+        "tests/test.patch": "",
+        "tests/config.json": '{"f2p_node_ids": ["new"], "p2p_node_ids": ["old [a b]"]}',
+        "tests/test.sh": VERIFIER,
+    }
+    write(tmp_path / "tasks/double", files)
+    [task] = deep_swe_tasks(tmp_path / "tasks", bool, None, tmp_path / "cache")
+    task = replace(task, recipe=OwnPython(), source=str(folder))
+    assert (task.prompt, task.faults(), task.left_out()) == ("Double it.", [], set())
+    task.create(checkout := tmp_path / "repository")
+    write(checkout, {"double.py": MENDED})
+    assert task.judge(checkout, tmp_path) == (True, True)
 
 
 def test_a_name_that_several_tests_share_passes_only_if_all_do():
