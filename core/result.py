@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 from prefect_gitea.errors import AgentError
 
 RunEnd = Literal["delivered", "answered", "unchanged"]
+CheckStatus = Literal["passed", "failed", "failed before", "left to CI"]
 RepoStatus = Literal[
     "merged", "open", "previewed", "running", "waiting", "failed", "closed", "unchanged", "skipped"
 ]
@@ -52,6 +53,14 @@ class NodeResult(_Frozen):
     cached: bool = False
     text: str = Field("", exclude=True)
     """What it did, or why it failed. A result shows that in `tool_calls`."""
+
+
+class CheckResult(_Frozen):
+    """How one check ended on the final tree."""
+
+    name: str
+    command: str
+    status: CheckStatus
 
 
 class RepoResult(_Frozen):
@@ -100,7 +109,8 @@ class Result(_Frozen):
     models: list[ModelUsage] = []
     """Each model that was called, with its tokens and its cost."""
     verified: bool = False
-    """A check passed on the final tree."""
+    """Every check that ran on the final tree passed, and at least one did."""
+    checks: list[CheckResult] = []
     diff_stat: str = ""
     flow_run_url: str | None = None
     outcome: RunEnd | None = None
@@ -130,6 +140,7 @@ class ResultDraft:
     branch: str | None = None
     pull_request_url: str | None = None
     verified: bool = False
+    checks: list[CheckResult] = field(default_factory=list)
     diff_stat: str = ""
     outcome: RunEnd | None = None
     repos: list[RepoResult] = field(default_factory=list)

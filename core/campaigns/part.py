@@ -14,13 +14,11 @@ from prefect_gitea.gitea.catalogue import catalogue
 from prefect_gitea.journal import Entry
 from prefect_gitea.llm.budget import clip_bytes, clip_tokens
 from prefect_gitea.result import Result
-from prefect_gitea.runs.checks import required_checks
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.delivery import deliver, finish
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.plan.graph import CommandNode, Plan
 from prefect_gitea.runs.plans import Reason
-from prefect_gitea.verify.entries import Baseline
 from prefect_gitea.verify.failure import Failure
 from prefect_gitea.verify.verdict import Verdict
 
@@ -100,7 +98,7 @@ class Reporter:
             why = ending.what if isinstance(ending, Failure) else "A person wants a change"
         elif not _diff(run):
             why = "They change nothing"
-        elif not ending.verified and (required_checks(run) or run.journal.last(Baseline)):
+        elif not ending.verified and any(not row.spec.left_to_ci for row in ending.rows):
             why = "The check does not pass"
         else:
             return self.on_verified(run, ending, publish)
@@ -158,7 +156,8 @@ def _example(run: Run, part: Part, diff: str, verdict: Verdict) -> Example:
         worked = ((node, journal.endings(planned.key(node))[-1].command) for node in plan.nodes)
         nodes = tuple(node.model_copy(update={"command": command}) for node, command in worked)
         # In the other repositories it is a given plan's check, which counts without question.
-        check = None if plan.verify in verdict.inconclusive else plan.verify
+        idle = any(row.spec.command == plan.verify and not row.counts for row in verdict.rows)
+        check = None if idle else plan.verify
         commands = Plan(title=plan.title, verify=check, nodes=nodes)
     return Example(
         repo=part.repo_id,

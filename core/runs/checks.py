@@ -2,90 +2,186 @@
 
 import os
 import shlex
+from dataclasses import replace
 
 from prefect_gitea.agent.entries import ModelReplied
+from prefect_gitea.llm.budget import clip_tokens, is_small
+from prefect_gitea.markdown import fenced
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import NodeEnded
 from prefect_gitea.runs.plan.graph import CommandNode, PatchNode
 from prefect_gitea.safety.policy import SHELL, Tier
-from prefect_gitea.verify.baseline import describe_baseline, failure_in, record_baseline
-from prefect_gitea.verify.context import BaseBranch, CheckContext, Commands
-from prefect_gitea.verify.entries import Baseline
-from prefect_gitea.verify.failure import Failure
-from prefect_gitea.verify.judge import judge
+from prefect_gitea.verify.baseline import Base, run_beforehand
+from prefect_gitea.verify.check import Check, CheckRun
+from prefect_gitea.verify.commands import is_affected, is_quick, typed
+from prefect_gitea.verify.context import BaseBranch, CheckContext
+from prefect_gitea.verify.failure import CheckError, Failure
+from prefect_gitea.verify.judge import judge, judge_run
+from prefect_gitea.verify.regressions import explain_failures
 from prefect_gitea.verify.runners import detect_test_command
 from prefect_gitea.verify.slow_checks import timeout_notice
-from prefect_gitea.verify.tree import undoing
+from prefect_gitea.verify.tree import net_change, undo
 from prefect_gitea.verify.verdict import Verdict, listed
 from prefect_gitea.workspace.patch import Patch
+from prefect_gitea.workspace.recipe import CheckSpec
+
+COMMAND_TOKENS = 400
 
 
 def verify(run: Run) -> Verdict:
-    """Judge the whole branch. Raises `CheckError` if a required check fails, or a test newly."""
-    given, required, binding = given_check(run), required_checks(run), run.journal.binding_plan
-    if required and not run.services.policy.allows_shell:
+    """Judge the whole branch. Raises `CheckError` if a given check fails, or another newly."""
+    specs, binding, draft = all_checks(run), run.journal.binding_plan, run.services.draft
+    if not run.services.policy.allows_shell and any(spec.required for spec in specs):
         run.services.policy.require(SHELL, Tier.DANGEROUS)
-    chosen = None if binding.by_user or given else binding.plan.verify
-    commands = Commands(required, given, chosen)
-    verdict = judge(_context(run), commands)
-    if not verdict.by_products or run.follows_users_plan:
-        return verdict
-    _take_back(run, verdict.by_products)
-    return judge(_context(run), commands)
+    own = [check.command for check in _runnable(run)]
+    chosen = None
+    if (command := binding.plan.verify) and not (binding.by_user or command in own):
+        chosen = _planned(run, command)
+    try:
+        verdict = judge(_context(run), specs, chosen)
+        if verdict.by_products and not run.follows_users_plan:
+            _take_back(run, verdict.by_products)
+            verdict = judge(_context(run), specs, chosen)
+    except CheckError as error:
+        draft.checks = list(error.checks)
+        raise
+    draft.checks = [row.result for row in verdict.rows]
+    return verdict
+
+
+def quick_failure(run: Run, without: Patch = ()) -> Failure | None:
+    """Run only the linters, formatters and type checkers, with `without` undone.
+
+    Returns what would stop the change. Call it outside any attempt.
+    """
+    context = _context(run)
+    base = Base(context, net_change(context))
+    checks = [
+        replace(check, without=without)
+        for check in _runnable(run)
+        if is_quick(check.spec) and is_affected(check.spec, (each.path for each in base.change))
+    ]
+    with run.workspace.ignored.settling():
+        rows = [judge_run(base, check, check.once()) for check in checks]
+    failures = [row.failure for row in rows if row.failure]
+    return Failure.joined(failures) if failures else None
+
+
+def project_checks(run: Run) -> list[CheckSpec]:
+    """List the user's checks, else the repository's. Without a shell, only given ones count."""
+    if not (specs := run.workspace.config.recipe.checks):
+        command = detect_test_command(run.workspace.root, run.code_map.paths())
+        specs = (CheckSpec(name=command, command=command),) if command else ()
+    return [spec for spec in specs if spec.required or run.services.policy.allows_shell]
 
 
 def given_check(run: Run) -> str | None:
-    """Return the check that a person gave. The user's beats the repository's."""
-    return run.job.verify or run.opened.verify or run.workspace.config.verify
+    """Return the checks that a person gave, as one command."""
+    commands = [check.command for check in _runnable(run) if check.spec.required]
+    return " && ".join(f"({each})" if commands[1:] else each for each in commands) or None
 
 
-def required_checks(run: Run) -> list[str]:
-    """List the commands that must pass on the final tree."""
-    first = run.journal.binding_plan
-    abandoned = [
+def all_checks(run: Run) -> list[CheckSpec]:
+    """List the checks of the final tree: the project's, and what the binding plan adds."""
+    first, own = run.journal.binding_plan, project_checks(run)
+    planned = [
         node.validation
         for node in (first.plan.nodes if first.by_user and first != run.journal.planned else ())
         if not run.journal.finished(first.key(node))
     ]
-    markers = _no_conflict_markers(run.opened.conflicts) if run.opened.conflicts else None
-    return list(filter(None, [markers, *abandoned, given_check(run) or first.plan.verify]))
+    planned.append(None if given_check(run) else first.plan.verify)
+    env = run.workspace.config.recipe.env
+    known = {typed(spec, env): spec for spec in own if not spec.left_to_ci}
+    raised = [known[command] for command in planned if command in known]
+    kept = [s.model_copy(update={"required": True}) if s in raised else s for s in own]
+    added = [_planned(run, each) for each in dict.fromkeys(planned) if each and each not in known]
+    markers = [_no_conflict_markers(run.opened.conflicts)] if run.opened.conflicts else []
+    return [*markers, *kept, *added]
+
+
+def main_check(run: Run) -> str | None:
+    """Return the one command to hold a node to: a check that has just failed, or else the tests."""
+    checks = sorted(_runnable(run), key=lambda check: is_quick(check.spec))
+    failed = run.failure.commands if run.failure else ()
+    commands = [check.command for check in checks]
+    return next((each for each in commands if each in failed), commands[0] if commands else None)
 
 
 def run_baseline(run: Run) -> None:
-    """Record how the check ends before any change. With none given, it is the project's own."""
-    given = given_check(run)
-    if run.journal.last(Baseline) or (run.job.plan and given):
+    """Run the check that the user gave before any change, since mending it may be the goal.
+
+    A small model cannot run a command, so it is shown how the project's checks end, too.
+    """
+    if run.job.plan or not run.services.policy.allows_shell:
         return
-    if not run.services.policy.allows_shell:
+    services, context = run.services, _context(run)
+    given = run.job.verify or run.opened.verify
+    if not (given or (services.has_model and is_small(services.model(services.settings.planner)))):
         return
-    if not (command := given or detect_test_command(run.workspace.root, run.code_map.paths())):
-        return
-    if record_baseline(_context(run), command, detected=not given).outcome.timed_out:
-        run.services.say(f"{timeout_notice(command, run.services.settings.timeout)}.")
+    for check in _runnable(run):
+        if run_beforehand(context, check).outcome.timed_out:
+            services.say(f"{timeout_notice(check.spec.name, context.timeout)}.")
 
 
 def baseline_failure(run: Run) -> Failure | None:
-    """Return how the check failed before any change, if it ran to its end and failed."""
-    baseline = run.journal.last(Baseline)
-    return failure_in(baseline) if baseline else None
+    """Return how the checks failed before any change, as far as that is known."""
+    failures = []
+    for check, before in _known(run):
+        if not before or before.outcome.ok or before.outcome.timed_out:
+            continue
+        failure = Failure.of("Before this step, the check", before.outcome)
+        if not check.spec.required and (tests := tuple(before.results.failed)):
+            what = f"{failure.what}, in {len(tests)} test(s): {listed(tests, 10)}"
+            output = explain_failures(before, tests, most=3, tokens=150)
+            failure = replace(failure, what=what, output=output)
+        failures.append(failure)
+    return Failure.joined(failures) if failures else None
 
 
 def describe_check(run: Run) -> str:
-    """Tell the model what the check is, and how it ends before any change."""
-    if baseline := run.journal.last(Baseline):
-        return describe_baseline(baseline, run.services.settings.timeout)
-    given = given_check(run)
-    return f"The check is `{given}`, and it must pass." if given else "No check was found."
+    """Tell the model each check's command, and what is known of how it ends before any change."""
+    if not (known := _known(run)):
+        return "No check was found."
+    lines = ["These checks will judge your change. You can run them:"]
+    for check, before in known:
+        facts = ["must pass" if check.spec.required else "must not get worse"]
+        if before and before.outcome.timed_out:
+            facts.append("outlasts the time limit, so run only the tests near your change")
+        elif before and before.outcome.ok:
+            facts.append("passes now")
+        elif before:
+            failing = len(before.results.failed)
+            facts.append(f"already fails in {failing} test(s)" if failing else "already fails")
+        command = clip_tokens(check.command, COMMAND_TOKENS)
+        shown = f"\n{fenced(command)}" if {"\n", "`"} & set(command) else f"`{command}`"
+        lines.append(f"- {'; '.join(facts)}: {shown}")
+    return "\n".join(lines)
+
+
+def _planned(run: Run, command: str) -> CheckSpec:
+    """Describe a command of the plan, which has the surroundings of the model's own commands."""
+    services = run.workspace.config.recipe.services
+    return CheckSpec(name=command, command=command, services=services, required=True)
+
+
+def _runnable(run: Run) -> list[Check]:
+    specs = sorted(project_checks(run), key=lambda spec: not is_quick(spec))
+    return [Check(run.workspace, s, run.services.step) for s in specs if not s.left_to_ci]
+
+
+def _known(run: Run) -> list[tuple[Check, CheckRun | None]]:
+    """Pair each check with how it ended on the tree that the run began with, if it ran there."""
+    base = Base(_context(run), ())
+    return [(check, base.recorded(check)) for check in _runnable(run)]
 
 
 def _take_back(run: Run, by_products: Patch) -> None:
     """Undo these changes, as one more finished step of the run."""
-    workspace, context = run.workspace, _context(run)
+    workspace = run.workspace
     names = listed([change.path for change in by_products])
     run.services.say(f"Left out of the change, as its tests write them: {names}.")
     with workspace.attempts.open(None) as attempt:
-        for change in by_products:
-            undoing(context, change).apply(workspace.root)
+        undo(workspace, by_products)
         workspace.attempts.collect(attempt)
         name, patch = "by-products", attempt.patch
         ended = NodeEnded(key=name, id=name, completed=True, attempts=1, patch=patch)
@@ -135,6 +231,7 @@ def _installs(run: Run) -> list[str]:
     ]
 
 
-def _no_conflict_markers(paths: tuple[str, ...]) -> str:
-    """Build a command that fails while one of these files holds a marker."""
-    return f"! grep -snHE '^(<<<<<<<|>>>>>>>) ' -- {shlex.join(paths)} | grep ."
+def _no_conflict_markers(paths: tuple[str, ...]) -> CheckSpec:
+    """Build a check that fails while one of these files holds a marker."""
+    command = f"! grep -snHE '^(<<<<<<<|>>>>>>>) ' -- {shlex.join(paths)} | grep ."
+    return CheckSpec(name="no conflict markers", command=command, required=True)

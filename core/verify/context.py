@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from prefect_gitea.journal import Log
-from prefect_gitea.verify.entries import Baseline
 from prefect_gitea.workspace.patch import Patch
 from prefect_gitea.workspace.workspace import Workspace
 
@@ -35,20 +34,3 @@ class CheckContext:
     """The paths that the plan lists, or that the model gave to a file tool."""
     installs: Sequence[str]
     """The plan's finished commands that are marked `replay`."""
-
-    @property
-    def baseline(self) -> Baseline | None:
-        """How the check ended before any change, if it ran."""
-        return self.journal.last(Baseline)
-
-
-@dataclass(frozen=True)
-class Commands:
-    """The commands that judge the final tree, besides the project's detected one."""
-
-    required: Sequence[str]
-    """Each must pass. The two below are among them."""
-    given: str | None
-    """The check that a person gave."""
-    chosen: str | None
-    """The check that the model chose, which counts only if it fails without the change."""

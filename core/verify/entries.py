@@ -8,7 +8,7 @@ from prefect_gitea.workspace.sandbox.shell import Outcome
 
 
 class Baseline(Entry):
-    """How the check ended before any change."""
+    """How a check ended without the change."""
 
     kind: Literal["checked"] = "checked"
     outcome: Outcome
@@ -19,10 +19,15 @@ class Baseline(Entry):
     seconds: float = 0
     by_products: tuple[str, ...] = ()
     """The files that it leaves behind."""
+    rewritten: tuple[str, ...] = ()
+    commit: str = ""
+    """That of the base branch, if it ran there and not on the tree that the run began with."""
+    timeout: float = 0
+    """The run's `--timeout` then."""
 
 
 class CheckTimedOut(Entry):
-    """A check of the changed tree did not end in time, and is not waited for so long again."""
+    """A check did not end in time. Only the journals of an earlier release hold this."""
 
     kind: Literal["outlasted"] = "outlasted"
     command: str

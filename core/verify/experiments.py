@@ -1,56 +1,56 @@
 """Running checks with a part of the change undone, to learn what that part does."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from prefect_gitea.verify.check import Check, CheckRun
+from prefect_gitea.markdown import code
+from prefect_gitea.verify.baseline import Base
+from prefect_gitea.verify.check import Check
+from prefect_gitea.verify.commands import is_quick
 from prefect_gitea.verify.context import CheckContext
 from prefect_gitea.verify.definitions import defined_tests, holds_tests
 from prefect_gitea.verify.results import own_name
 from prefect_gitea.verify.tree import code_of, net_change
-from prefect_gitea.verify.verdict import Verdict
-from prefect_gitea.workspace.codemap.languages import Sources
+from prefect_gitea.verify.verdict import Row
+from prefect_gitea.workspace.codemap.languages import Sources, language_of
 from prefect_gitea.workspace.dependencies import names_dependencies
 from prefect_gitea.workspace.patch import Change, Patch
 
 
-def discount_if_inconclusive(
-    context: CheckContext, verdict: Verdict, command: str, change: Patch
-) -> Verdict:
-    """Keep the model's check among those that pass only if it fails, twice, without the change.
+def discount_if_inconclusive(base: Base, row: Row) -> Row:
+    """Let the model's check count only if it fails, twice, without the change.
 
     The change's tests stay, or a check would fail merely because its file is new.
     """
-    if command not in verdict.passed:
-        return verdict
-    if change and not verdict.results[command].failed:  # A pipe can hide their exit status.
-        context.step(f"Running {command} without the change")
-        check = Check(context, command, without=code_of(change) or change)
+    if not (row.verifies and row.after):
+        return row
+    if base.change and not row.after.results.failed:  # A pipe can hide their exit status.
+        base.context.step(f"Running {row.spec.name} without the change")
+        check = replace(_check(base, row), without=code_of(base.change) or base.change)
         if not check.confirmed(check.once()).outcome.ok:  # or it hangs, which the change mends
-            return verdict
-    passed = tuple(each for each in verdict.passed if each != command)
-    return replace(verdict, passed=passed, inconclusive=(command,))
+            return row
+    remark = (
+        f"{code(row.spec.name)}, which the model chose, does not count: it exits 0 without the "
+        "change too, or though tests fail."
+    )
+    return replace(row, counts=False, note="does not count", remark=remark)
 
 
-def tests_need_the_change(
-    context: CheckContext, verdict: Verdict, change: Patch, baseline: CheckRun | None
-) -> bool:
+def tests_need_the_change(base: Base, rows: Sequence[Row]) -> bool:
     """Tell whether a test that the change adds or edits fails, twice, on the old code."""
-    code, written = code_of(change), [*verdict.tests.added, *verdict.tests.changed]
-    files = [each.path for each in change if each.after and holds_tests(each.path)]
-    if not (code and files and written):
+    without, written = code_of(base.change), [*base.edits.added, *base.edits.changed]
+    files = [each.path for each in base.change if each.after and holds_tests(each.path)]
+    if not (without and files and written and (check := _narrowest(base, rows, files))):
         return False
-    failed_before = baseline.failures if baseline else set()
-    names_tests = bool(baseline and baseline.results)
-    check = _narrowest(context, verdict, files, whole_too=names_tests or not failed_before)
-    if not check:
-        return False
-    check = replace(check, without=code, limit=context.timeout / 2)
-    excused = {*failed_before, *verdict.flaky, *verdict.old_failures, *verdict.broken}
+    check = replace(check, without=without, limit=base.context.timeout / 2)
+    flaky = [name for row in rows for name in row.flaky]
+    excused = {*flaky, *(name for row in rows for name in (*row.old, *row.new))}
+    excused.update(name for row in rows if row.before for name in row.before.failures)
     trial = check.confirmed(check.once(), known=excused)
     if trial.outcome.ok or trial.outcome.timed_out:
         return False
-    if not trial.results.failed:
-        return check.command not in excused and not verdict.flaky
+    if not trial.results.failed:  # It says nothing of the tests if it fails without them too.
+        return not (flaky or base.run(check).failures)
     return any(_is_among(test, written) for test in trial.failures - excused)
 
 
@@ -64,48 +64,47 @@ def modification_times(context: CheckContext) -> dict[Change, int]:
     }
 
 
-def written_by_new_tests(
-    context: CheckContext, verdict: Verdict, times: dict[Change, int]
-) -> Patch:
-    """Find the files that are in the change only because the model ran the change's tests.
+def written_by_tests(base: Base, rows: Sequence[Row], touched: Patch) -> Patch:
+    """Find the files that are in the change only because the model ran the tests.
 
-    The checks have written such a file since `times`. They need none of its changes, and alter it
-    with those tests and not without them, unlike a formatter or a code generator.
+    The checks have just written the files of `touched`, too. They need none of such a file's
+    changes, and alter it without any of the change, or only with the change's tests. A formatter
+    or a code generator does neither, unless it was due anyway: so source code always stays.
     """
-    now = modification_times(context)
-    touched = tuple(change for change, time in times.items() if now.get(change) != time)
     paths = {change.path for change in touched}
-    tests = tuple(c for c in net_change(context) if holds_tests(c.path) and c.path not in paths)
+    tests = tuple(c for c in base.change if holds_tests(c.path) and c.path not in paths)
     found: set[str] = set()
-    for command, results in verdict.results.items() if touched and tests else ():
-        context.step(f"Running {command}, to see which files it writes")
-        trial = Check(context, command, command == verdict.still_failing, without=touched).once()
-        if trial.rewritten and trial.failures <= results.failed.keys():
-            older = Check(context, command, without=(*touched, *tests)).once()
-            found |= trial.rewritten - older.rewritten
+    for row in rows if touched else ():
+        if not row.after or is_quick(row.spec):
+            continue
+        base.context.step(f"Running {row.spec.name}, to see which files it writes")
+        check = _check(base, row)
+        trial = replace(check, without=touched).once()
+        if (written := trial.rewritten & paths) and trial.failures <= row.after.failures:
+            found |= {path for path in written & base.run(check).rewritten if not language_of(path)}
+            if tests and written - found:
+                found |= written - replace(check, without=(*touched, *tests)).once().rewritten
     return tuple(change for change in touched if change.path in found)
 
 
-def _narrowest(
-    context: CheckContext, verdict: Verdict, files: list[str], whole_too: bool
-) -> Check | None:
+def _check(base: Base, row: Row) -> Check:
+    return Check(base.context.workspace, row.spec, base.context.step)
+
+
+def _narrowest(base: Base, rows: Sequence[Row], files: list[str]) -> Check | None:
     """Return the quickest command that runs the changed tests.
 
-    Of the commands that ran to their end, one cut down to the changed test files.
+    Of the checks that ran to their end, one cut down to the changed test files, or else a whole.
     """
-    tests = [
-        path for path in files if defined_tests(path, Sources(context.workspace.root).text(path))
-    ]
-    finished = [
-        *verdict.passed,
-        *verdict.inconclusive,
-        verdict.still_failing if verdict.old_failures else None,
-    ]
-    for command in filter(None, finished):
-        call = Check(context, command).invocation
-        if call and (part := call.for_files(list(filter(call.runs, tests)))):
-            return Check(context, part)
-    return Check(context, verdict.passed[-1]) if verdict.passed and whole_too else None
+    sources = Sources(base.context.workspace.root)
+    tests = [path for path in files if defined_tests(path, sources.text(path))]
+    suites = [each for row in rows for each in row.parts or [row] if not is_quick(each.spec)]
+    for row in suites:
+        if row.after and (part := _check(base, row).for_files(tests)):
+            return part
+    whole = [row for row in suites if row.verifies and _check(base, row).inside(files)]
+    whole.sort(key=lambda row: bool(row.after and row.after.results))
+    return _check(base, whole[-1]) if whole else None
 
 
 def _is_among(test: str, written: list[str]) -> bool:

@@ -1,98 +1,135 @@
-"""Judging the final tree: every check runs on it, and their results become one verdict."""
+"""Judging the final tree: each check that the change can affect runs on it, and gives one row."""
 
+import time
+from collections.abc import Sequence
 from dataclasses import replace
 
-from prefect_gitea.verify.baseline import as_run
-from prefect_gitea.verify.check import Check
-from prefect_gitea.verify.context import CheckContext, Commands
-from prefect_gitea.verify.entries import CheckTimedOut
+from prefect_gitea.verify.baseline import Base
+from prefect_gitea.verify.check import Check, CheckRun
+from prefect_gitea.verify.commands import is_affected, is_quick
+from prefect_gitea.verify.context import CheckContext
 from prefect_gitea.verify.experiments import (
     discount_if_inconclusive,
     modification_times,
     tests_need_the_change,
-    written_by_new_tests,
+    written_by_tests,
 )
 from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.regressions import (
-    add_test_edits,
-    compare_with_base_branch,
-    compare_with_baseline,
+    compare_with,
+    for_whole_branch,
+    left_to_ci,
+    lost_tests,
+    refused,
 )
-from prefect_gitea.verify.results import Results
-from prefect_gitea.verify.slow_checks import judge_in_part, timeout_notice
+from prefect_gitea.verify.slow_checks import batches, timeout_notice
 from prefect_gitea.verify.tree import as_committed, branch_change, net_change
-from prefect_gitea.verify.verdict import Verdict
+from prefect_gitea.verify.verdict import NAMED, Row, Verdict, listed
+from prefect_gitea.workspace.recipe import CheckSpec
 
 SECOND_TRY_SECONDS = 30
-"""How long a required check that was too slow is tried again, if a part can run in its place."""
+"""How long a given check that was too slow is tried again, if a part can run in its place."""
 
 
-def judge(context: CheckContext, commands: Commands) -> Verdict:
-    """Judge the whole branch. Raises `CheckError` if a required check fails, or a test newly."""
+def judge(context: CheckContext, specs: Sequence[CheckSpec], chosen: CheckSpec | None) -> Verdict:
+    """Judge the whole branch. Raises `CheckError` with every failure that stops the change.
+
+    `chosen` is the one of `specs` that the model chose, if any.
+    """
     context.step("Verifying")
-    baseline, own = context.baseline, _projects_check(context, commands.given)
-    before = as_run(baseline) if baseline and not baseline.outcome.timed_out else None
-    checks = {command: Check(context, command) for command in commands.required}
-    if own:
-        checks.setdefault(own.command, own)
     with as_committed(context) as edited:
+        start, whole = Base(context, net_change(context)), branch_change(context)
+        files = tuple(each.path for each in whole)
+        started = sorted((s for s in specs if is_affected(s, files)), key=lambda s: not is_quick(s))
+        left = [left_to_ci(spec, spec.left_to_ci) for spec in started if spec.left_to_ci]
+        checks = [Check(context.workspace, s, context.step) for s in started if not s.left_to_ci]
         times = modification_times(context)
-        verdict = sum(map(_run_check, checks.values()), Verdict())
-        by_products = written_by_new_tests(context, verdict, times)
-        verdict = add_test_edits(context, verdict, before.results if before else Results())
-        if (change := branch_change(context)) != net_change(context):
-            verdict = compare_with_base_branch(context, verdict, own, change)
-        if (chosen := commands.chosen) and not (own and chosen == own.command):
-            verdict = discount_if_inconclusive(context, verdict, chosen, change)
-        reproduced = tests_need_the_change(context, verdict, change, before)
-    files = tuple(each.path for each in change)
-    return replace(
-        verdict, reproduced=reproduced, uncommitted=edited, files=files, by_products=by_products
-    )
-
-
-def _projects_check(context: CheckContext, given: str | None) -> Check | None:
-    """Return the check that a person gave, or else the detected one."""
-    if given:
-        return Check(context, given)
-    if (baseline := context.baseline) and baseline.detected:
-        return Check(context, baseline.outcome.command, detected=True)
-    return None
-
-
-def _run_check(check: Check) -> Verdict:
-    """Run one check: whole if its time allows, and else in part."""
-    context, timeout = check.context, check.context.timeout
-    baseline, too_slow = context.baseline, _too_slow(context)
-    same = baseline and baseline.outcome.command == check.command and not baseline.outcome.timed_out
-    before = as_run(baseline) if baseline and same else None
-    was_quick = (
-        before and before.seconds < timeout / 2 and (before.outcome.ok or before.results.passes)
-    )
-    limit = timeout / 2 if too_slow else None
-    if check.command in too_slow and not was_quick:
-        if check.detected:
-            return judge_in_part(check, too_slow[check.command])
-        # It may have hung on the very fault that the change mends.
-        limit = min(timeout / 2, SECOND_TRY_SECONDS) if check.invocation else limit
-    limited = replace(check, limit=limit)
-    if not (after := limited.once()).outcome.timed_out:
-        return compare_with_baseline(limited, before, after)
-    if check.command not in too_slow:
-        too_slow[check.command] = limit or timeout
-        context.journal.append(
-            CheckTimedOut(command=check.command, limit=limit or timeout, timeout=timeout)
+        runs = [_first_run(start, check) for check in checks]
+        now = modification_times(context)
+        rows = [judge_run(start, check, run) for check, run in zip(checks, runs, strict=True)]
+        if failures := [row.failure for row in rows if row.failure]:
+            raise CheckError(Failure.joined(failures), [row.result for row in (*rows, *left)])
+        touched = tuple(change for change, at in times.items() if now.get(change) != at)
+        by_products = written_by_tests(start, rows, touched)
+        base, lost = start, lost_tests(start, rows)
+        verdict = Verdict(lost=lost, lost_by_run=lost)
+        if context.base and whole != start.change:
+            base = Base(context, whole, context.base.commit)
+            rows, lost = for_whole_branch(start, base, rows)
+        rows = [discount_if_inconclusive(base, r) if r.spec == chosen else r for r in rows]
+        return replace(
+            verdict,
+            rows=(*rows, *left),
+            lost=lost,
+            tests=base.edits,
+            reproduced=tests_need_the_change(base, rows),
+            uncommitted=edited,
+            files=files,
+            by_products=by_products,
         )
-    if was_quick:
-        what = f"{timeout_notice(check.command, limit or timeout)}, and did not before the change"
-        raise CheckError(Failure(what, after.outcome.output, commands=(check.command,)))
-    return judge_in_part(check, too_slow[check.command])
 
 
-def _too_slow(context: CheckContext) -> dict[str, float]:
-    """Map the checks that timed out in this run to their limits. A higher limit clears them."""
-    timeout, baseline = context.timeout, context.baseline
-    slow = {e.command: e.limit for e in context.journal.all(CheckTimedOut) if e.timeout >= timeout}
-    if baseline and baseline.outcome.timed_out and baseline.seconds >= timeout:
-        slow[baseline.outcome.command] = timeout
-    return slow
+def judge_run(base: Base, check: Check, after: CheckRun | None) -> Row:
+    """Judge the change by a run of the check, or by a part if the whole is too slow."""
+    if after and not after.outcome.timed_out:
+        return compare_with(base, check, after)
+    if after and (row := _refuse_a_hang(base, check, after)):
+        return row
+    return _judge_in_part(base, check)
+
+
+def _first_run(base: Base, check: Check) -> CheckRun | None:
+    """Run the check on the final tree. None if it is known to be too slow."""
+    if (before := base.recorded(check)) and before.outcome.timed_out:
+        if not check.spec.required:
+            return None
+        half = base.context.timeout / 2  # It may have hung on the very fault that the change mends.
+        check = replace(check, limit=min(half, SECOND_TRY_SECONDS) if check.invocation else half)
+    check.step(f"Running {check.spec.name}")
+    return check.once()
+
+
+def _refuse_a_hang(base: Base, check: Check, after: CheckRun) -> Row | None:
+    """Refuse the change if a check that timed out needs less than half as long without it."""
+    limit = check.limit or base.context.timeout
+    before = base.run(replace(check, limit=limit / 2))
+    if before.seconds >= limit / 2 or not (before.outcome.ok or before.results.passes):
+        return None
+    what = f"{timeout_notice(check.spec.name, limit)}, and did not before the change"
+    return refused(check, what, after.outcome.output)
+
+
+def _judge_in_part(base: Base, check: Check) -> Row:
+    """Run the nearest tests for half of `--timeout`, and others while a quarter has not passed."""
+    timeout, started = base.context.timeout, time.monotonic()
+    parts, ran, unfinished = list[Row](), list[str](), list[str]()
+    for number, files in enumerate(batches(check, base.change)):
+        part = replace(check, limit=timeout / (4 if number else 2)).for_files(files)
+        if not part or unfinished or (ran and time.monotonic() - started > timeout / 4):
+            break
+        check.step(f"Running {part.command}")
+        after = part.once()
+        if after.outcome.timed_out:
+            row = _refuse_a_hang(base, part, after)
+            unfinished += files
+        elif after.results or (not after.outcome.ok and base.run(part).results):
+            row = compare_with(base, part, after)
+            parts.append(row)
+            ran += files
+        else:  # The runner finds no test in these files.
+            continue
+        if row and row.failure:
+            return replace(row, spec=check.spec)
+    notice = timeout_notice(check.spec.name, timeout)
+    if not ran and check.spec.required:
+        return refused(check, notice)
+    if ran:
+        notice += f", so only tests that reach the changed files ran: {listed(ran, 2 * NAMED)}"
+    if unfinished:
+        notice += f". These did not finish either: {listed(unfinished)}"
+    row = Row(check.spec, "passed", remark=f"{notice}.", parts=tuple(parts))
+    if any(part.status != "passed" for part in parts):
+        return replace(row, status="failed before", old=tuple(n for p in parts for n in p.old))
+    if ran and not check.spec.required:
+        return replace(row, note="in part", counts=any(part.counts for part in parts))
+    return replace(row, status="left to CI", note="too slow")

@@ -1,50 +1,116 @@
 """Telling the failures that a change causes from those that it found."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 
+from prefect_gitea.markdown import code, inert, line
+from prefect_gitea.verify.baseline import Base
 from prefect_gitea.verify.check import Check, CheckRun
-from prefect_gitea.verify.context import CheckContext
-from prefect_gitea.verify.definitions import SuiteChange
-from prefect_gitea.verify.failure import CheckError, Failure
+from prefect_gitea.verify.commands import is_quick
+from prefect_gitea.verify.failure import Failure
+from prefect_gitea.verify.findings import new_findings
 from prefect_gitea.verify.results import Comparison, Loss, Results, compare, own_name
-from prefect_gitea.verify.tree import changed_tests, net_change
-from prefect_gitea.verify.verdict import Verdict, listed
+from prefect_gitea.verify.verdict import Row, listed
 from prefect_gitea.workspace.codemap.failure import summarize_failure
-from prefect_gitea.workspace.patch import Patch
+from prefect_gitea.workspace.codemap.languages import language_of
+from prefect_gitea.workspace.recipe import CheckSpec
 
 EXPLAINED = 5
 TOKENS_A_TEST = 400
+FINDINGS_SHOWN = 50
+NOT_FOUND = 127
+_MISSING = re.compile(
+    r"([^\s:]{1,100}): (?:(?:command )?not found|No such file or directory)$", re.M
+)
 
 
-def compare_with_baseline(check: Check, before: CheckRun | None, after: CheckRun) -> Verdict:
-    """Compare a finished check with its baseline. Raises `CheckError` if it stops the change."""
+def compare_with(base: Base, check: Check, after: CheckRun) -> Row:
+    """Judge a finished run of a check, by how it ends on `base` where that matters."""
+    before = base.needed_for(check, after)
     after = check.confirmed(after, known=before.failures if before else ())
-    plain = Failure.of("The check", after.outcome)
-    empty = (check.command,) if after.results.none_ran else ()
-    seen = Verdict(flaky=after.flaky, empty=empty, results={check.command: after.results})
-    passed = Verdict(passed=() if empty else (check.command,))
-    if not before:
-        if not after.outcome.ok:
-            raise CheckError(plain)
-        return seen + passed
-    found = compare(before.results, after.results)
-    ran_before = before.results.passes or (before.results and not after.outcome.ok)
+    found = compare(before.results, after.results) if before else Comparison()
+    findings = after.results.findings
+    new = found.new_failures if before and (before.outcome.ok or before.results) else ()
+    if before and (before.outcome.ok or before.results.findings):
+        moved = check.inside(c.path for c in base.change if not (c.before and c.after))
+        fresh = new_findings(before.results.findings, findings, moved)
+        new, findings = (*new, *map(str, fresh)), tuple(f for f in findings if f not in fresh)
+    old = (*found.old_failures, *map(str, findings)) if before and before.failures else ()
+    row = Row(check.spec, "passed", after=after, before=before, new=new, old=old, lost=found.lost)
+    if failure := _failure(base, check, row) or _rewriting(base, check, after):
+        return replace(row, status="failed", failure=failure)
+    if before and after.outcome.exit_code == before.outcome.exit_code == NOT_FOUND and not old:
+        missing = _MISSING.findall(after.outcome.output)
+        return left_to_ci(check.spec, f"{missing[-1] if missing else 'a program'} is not installed")
+    if not after.outcome.ok:
+        return replace(row, status="failed before")
+    return replace(row, counts=False, note="no test ran") if after.results.none_ran else row
+
+
+def left_to_ci(spec: CheckSpec, reason: str) -> Row:
+    """Make the row of a check that cannot run here."""
+    return Row(spec.model_copy(update={"left_to_ci": reason}), "left to CI", inert(line(reason)))
+
+
+def refused(check: Check, what: str, output: str = "") -> Row:
+    """Make the row of a check that stops the change."""
+    return Row(check.spec, "failed", failure=Failure(what, output, commands=(check.command,)))
+
+
+def _failure(base: Base, check: Check, row: Row) -> Failure | None:
+    """Say why the check stops the change, if it does."""
+    before, after, name = row.before, row.after, _named(check)
+    assert after
+    what, output = f"{name} failed with exit status {after.outcome.exit_code}", after.outcome.output
+    ran_before = before and (before.results.passes or (before.results and not before.outcome.ok))
     all_skipped = after.outcome.ok and after.results.counted  # which is a loss, and no stop
-    if ran_before and not (after.results or all_skipped):
-        what = f"The check `{check.command}` ran tests before the change, and now runs none"
-        raise CheckError(Failure(what, after.outcome.output, commands=(check.command,)))
-    # Even if it exits 0, as it does after an `|| true` is added to the project's script.
-    if found.new_failures and (before.outcome.ok or before.results):
-        raise CheckError(_new_failures(check, after, found))
-    seen += Verdict(flaky=before.flaky, lost=found.lost)
-    if after.outcome.ok:
-        return seen + passed
-    if before.outcome.ok or not check.detected:
-        raise CheckError(plain)
-    if (fewer := found.lost.fewer) and _stopped_early(check.context, before, after):
-        what = f"{plain.what}, and {fewer} test(s) that passed before the change did not run"
-        raise CheckError(Failure(what, plain.output, commands=plain.commands))
-    return seen + Verdict(still_failing=check.command, old_failures=found.old_failures)
+    if row.new:  # Even if it exits 0, as it does after an `|| true` is added to a script.
+        if after.results.failed:
+            what = f"{name} fails in {len(row.new)} test(s) that did not fail before: "
+            what += listed(row.new, 10)
+            output = explain_failures(after, row.new, EXPLAINED, TOKENS_A_TEST)
+        else:
+            what = f"{name} has new findings"
+            output = "\n".join(row.new[:FINDINGS_SHOWN]) if row.old else output
+        if row.old:
+            fate = "must be mended too" if check.spec.required else "do not count"
+            what += f" ({len(row.old)} more failed before the change, and {fate})"
+    elif ran_before and not (after.results or all_skipped):
+        what = f"{name} ran tests before the change, and now runs none"
+    elif after.outcome.ok:
+        return None
+    elif before and not before.outcome.ok and not check.spec.required:
+        edited = base.edits.removed or base.edits.skipped or base.edits.changed
+        if not row.lost.fewer or (edited and before.outcome.exit_code == after.outcome.exit_code):
+            return None
+        what += f", and {row.lost.fewer} test(s) that passed before the change did not run"
+    return Failure(what, output, commands=(check.command,))
+
+
+def _rewriting(base: Base, check: Check, after: CheckRun) -> Failure | None:
+    """Refuse a check that rewrote the source, since it has then judged another tree.
+
+    What it also rewrites without the change is no fault of the change, unless that holds the file.
+    """
+    changed = {each.path for each in base.change}
+    files = {path for path in after.rewritten if language_of(path) or is_quick(check.spec)}
+    if files - changed:
+        files -= base.run(check).rewritten - changed
+    if not files:
+        return None
+    return Failure(
+        f"{_named(check)} rewrites {listed(sorted(files), 10)}, so it has not judged what would "
+        "be committed. Run it, and keep what it writes to them",
+        "" if after.outcome.ok else after.outcome.output,
+        commands=(check.command,),
+    )
+
+
+def _named(check: Check) -> str:
+    if check.spec.name == check.command:
+        return f"The check `{check.command}`"
+    return f"The check {check.spec.name} ({code(check.command)})"
 
 
 def explain_failures(trial: CheckRun, tests: tuple[str, ...], most: int, tokens: int) -> str:
@@ -57,49 +123,38 @@ def explain_failures(trial: CheckRun, tests: tuple[str, ...], most: int, tokens:
     )
 
 
-def _new_failures(check: Check, after: CheckRun, found: Comparison) -> Failure:
-    new, old = found.new_failures, len(found.old_failures)
-    what = f"The check `{check.command}` fails in {len(new)} test(s) that did not fail before: "
-    what += listed(new, 10)
-    if old:
-        fate = "do not count" if check.detected else "must pass too"
-        what += f" ({old} more failed before the change, and {fate})"
-    output = explain_failures(after, new, EXPLAINED, TOKENS_A_TEST)
-    return Failure(what, output, commands=(check.command,))
+def for_whole_branch(start: Base, base: Base, rows: Sequence[Row]) -> tuple[list[Row], Loss]:
+    """Restate a run's rows and lost tests for a branch that has other commits too.
 
-
-def _stopped_early(context: CheckContext, before: CheckRun, after: CheckRun) -> bool:
-    """Tell whether fewer tests pass because the runner stopped early, and not by an edit."""
-    edits = changed_tests(context, net_change(context))
-    same_ending = before.outcome.exit_code == after.outcome.exit_code
-    return not (same_ending and (edits.removed or edits.skipped or edits.changed))
-
-
-def add_test_edits(context: CheckContext, verdict: Verdict, before: Results) -> Verdict:
-    """Add what this run did to tests. `before` is how they ended when it began."""
-    edits = changed_tests(context, net_change(context))
-    lost = _with_edits(verdict.lost, edits, before)
-    return replace(verdict, tests=edits, lost=lost, lost_by_run=lost)
-
-
-def compare_with_base_branch(
-    context: CheckContext, verdict: Verdict, check: Check | None, branch: Patch
-) -> Verdict:
-    """Restate a run's verdict for a branch that has other commits too, by a check of its base."""
-    edits, base, lost = changed_tests(context, branch), Results(), Loss()
+    What those commits broke does not stop the run, but it is no old failure either.
+    """
+    restated = []
+    for row in rows:
+        if row.after:
+            check = Check(base.context.workspace, row.spec, base.context.step)
+            again = compare_with(base, check, replace(row.after, flaky=()))
+            row = replace(again, after=row.after, failure=None)
+        restated.append(row)
     # A test that the branch added and this run skipped is no loss against the base, but hides one.
-    skips = [*verdict.tests.skipped, *(n for r in verdict.results.values() for n in r.skipped)]
-    skipped = tuple(n for n in verdict.lost.tests if own_name(n) in set(map(own_name, skips)))
-    if context.base and check and check.command in verdict.results:
-        context.step(f"Running {check.command} on {context.base.name}")
-        trial = replace(check, without=branch).once()
-        base = Results() if trial.outcome.timed_out else trial.results
-        found = compare(base, verdict.results[check.command])
-        lost = found.lost
-        if verdict.still_failing and (trial.outcome.ok or base):
-            broken = found.new_failures or ((check.command,) if trial.outcome.ok else ())
-            verdict = replace(verdict, broken=broken, old_failures=found.old_failures)
-    return replace(verdict, tests=edits, lost=_with_edits(lost + Loss(skipped), edits, base))
+    skips = [*start.edits.skipped, *(n for r in rows if r.after for n in r.after.results.skipped)]
+    hidden = (n for n in lost_tests(start, rows).tests if own_name(n) in set(map(own_name, skips)))
+    return restated, lost_tests(base, restated, Loss(tuple(hidden)))
+
+
+def lost_tests(base: Base, rows: Sequence[Row], known: Loss | None = None) -> Loss:
+    """Gather the tests that no longer run. The source tells, unless every runner names them."""
+    rows = [each for row in rows for each in row.parts or [row]]
+    lost = sum((row.lost for row in rows), known or Loss())
+    suites: list[Results] = [r.before.results for r in rows if r.before and r.before.results]
+    if suites and all(any("::" in name for name in each.passed) for each in suites):
+        return lost
+    idle = {own_name(name) for each in suites for name in (*each.failed, *each.skipped)}
+    idle -= {own_name(name) for each in suites for name in each.passed}
+    moved = set(map(own_name, base.edits.added))
+    removed = [name for name in base.edits.removed if "::" in name and own_name(name) not in moved]
+    edited = tuple(name for name in [*base.edits.skipped, *removed] if own_name(name) not in idle)
+    named = set(map(own_name, edited))
+    return Loss((*edited, *(n for n in lost.tests if own_name(n) not in named)), lost.fewer)
 
 
 def as_failure(lost: Loss) -> Failure:
@@ -110,15 +165,3 @@ def as_failure(lost: Loss) -> Failure:
         "Make them run and pass again. If the goal needs them gone, change nothing and "
         '"answer" why: the change is then delivered as not verified.',
     )
-
-
-def _with_edits(lost: Loss, edits: SuiteChange, before: Results) -> Loss:
-    """Add the tests that the source skips or removes, where the runner does not name its passes."""
-    if any("::" in name for name in before.passed):
-        return lost
-    idle = set(map(own_name, [*before.failed, *before.skipped])) - set(map(own_name, before.passed))
-    moved = set(map(own_name, edits.added))
-    removed = [name for name in edits.removed if "::" in name and own_name(name) not in moved]
-    edited = tuple(name for name in [*edits.skipped, *removed] if own_name(name) not in idle)
-    known = set(map(own_name, edited))
-    return Loss((*edited, *(n for n in lost.tests if own_name(n) not in known)), lost.fewer)

@@ -13,6 +13,8 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from prefect_gitea.verify.findings import Finding
+
 Status = Literal["passed", "failed", "skipped"]
 EXPLAINED = 5
 OUTPUT_CHARACTERS = 6000
@@ -37,6 +39,8 @@ class Results(BaseModel):
     """How many passed, named or not."""
     counted: bool = False
     """The runner told how many passed, so that 0 means none."""
+    findings: tuple[Finding, ...] = ()
+    """What a linter or a type checker names, in a check that fails and names no failing test."""
 
     @classmethod
     def of(cls, cases: Iterable[Case], passes: int = 0, counted: bool = False) -> Self:

@@ -1,21 +1,16 @@
-"""In place of a check that outlasts the time limit, running the tests that reach the change."""
+"""Picking the tests that reach a change, to run in place of a check that is too slow."""
 
 import posixpath
 import re
-import time
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from prefect_gitea.verify.check import Check, CheckRun
+from prefect_gitea import markdown
+from prefect_gitea.verify.check import Check
 from prefect_gitea.verify.definitions import defined_tests, holds_tests
-from prefect_gitea.verify.failure import CheckError, Failure
-from prefect_gitea.verify.regressions import compare_with_baseline
-from prefect_gitea.verify.tree import net_change
-from prefect_gitea.verify.verdict import SlowCheck, Verdict
 from prefect_gitea.workspace.codemap.languages import Sources
 from prefect_gitea.workspace.codemap.mentions import imported_by
-from prefect_gitea.workspace.sandbox.shell import Outcome
+from prefect_gitea.workspace.patch import Patch
 
 MOST_FILES = 12
 MOST_IMPORTERS = 40
@@ -23,7 +18,6 @@ _AFFIX = re.compile(r"^tests?[_-]|[._-](?:tests?|spec)$|^_+")
 _NAMED_BY_FOLDER = ("__init__", "index", "mod", "lib", "conftest")
 
 FILES_AT_ONCE = 4
-MUCH_FASTER = 4
 
 
 def tests_reaching(
@@ -112,75 +106,15 @@ def _family(path: str) -> str:
     return re.sub(r"^[mc]?[jt]sx?$", "js", path.rpartition(".")[2])
 
 
-def judge_in_part(check: Check, limit: float) -> Verdict:
-    """Run the nearest tests for half of `--timeout`, and others while a quarter has not passed."""
-    timeout, started = check.context.timeout, time.monotonic()
-    verdict, ran, unfinished = Verdict(), list[str](), list[str]()
-    for number, files in enumerate(_batches(check)):
-        if unfinished or (ran and time.monotonic() - started > timeout / 4):
-            break
-        part = _for_files(replace(check, limit=timeout / (4 if number else 2)), files)
-        if not part:
-            break
-        check.context.step(f"Running {part.command}")
-        if (after := part.once()).outcome.timed_out:
-            _refuse_a_hang(part, files, after)
-            unfinished += files
-        elif found := _judge(part, files, after):
-            verdict += found
-            ran += files
-    if not ran and not check.detected:
-        raise CheckError(Failure(timeout_notice(check.command, limit), commands=(check.command,)))
-    slow = SlowCheck(check.command, limit, tuple(ran), tuple(unfinished))
-    return verdict + Verdict(slow=(slow,), unproven=not check.detected)
+def timeout_notice(name: str, limit: float) -> str:
+    return f"The check {markdown.code(name)} outlasts the time limit of {limit:g} s (`--timeout`)"
 
 
-def timeout_notice(command: str, limit: float) -> str:
-    return f"The check `{command}` outlasts the time limit of {limit:g} s (`--timeout`)"
-
-
-def _batches(check: Check) -> list[list[str]]:
-    if not check.invocation:
+def batches(check: Check, change: Patch) -> list[list[str]]:
+    """Group the check's test files that reach the change, the nearest first."""
+    paths, changed = check.workspace.snapshot.files(), {each.path for each in change}
+    if not (tests := [path for path in paths if holds_tests(path) and check.runs(path)]):
         return []
-    workspace = check.context.workspace
-    paths, changed = workspace.snapshot.files(), {each.path for each in net_change(check.context)}
-    tests = [path for path in paths if holds_tests(path) and check.invocation.runs(path)]
-    nearest, others = tests_reaching(workspace.root, changed, tests, paths)
+    nearest, others = tests_reaching(check.workspace.root, changed, tests, paths)
     later = [others[n : n + FILES_AT_ONCE] for n in range(0, len(others), FILES_AT_ONCE)]
     return [nearest, *later] if nearest else later
-
-
-def _for_files(check: Check, files: list[str]) -> Check | None:
-    command = check.invocation and check.invocation.for_files(files)
-    return replace(check, command=command) if command else None
-
-
-def _before(part: Check, files: list[str]) -> Check | None:
-    """Return the same tests on the tree without the change. None if all their files are new."""
-    change = net_change(part.context)
-    new = {each.path for each in change if not each.before}
-    return _for_files(replace(part, without=change), [path for path in files if path not in new])
-
-
-def _judge(part: Check, files: list[str], after: CheckRun) -> Verdict | None:
-    """Judge the change by these tests. None if the runner finds none of them to run."""
-    if after.outcome.ok:
-        return compare_with_baseline(part, None, after) if after.results else None
-    old = _before(part, files)
-    before = (
-        old.confirmed(old.once()) if old else CheckRun(Outcome(command=part.command, exit_code=0))
-    )
-    if before.outcome.timed_out:
-        return compare_with_baseline(part, None, after)
-    if not (before.outcome.ok or before.results or after.results):
-        return None
-    return compare_with_baseline(part, before, after)
-
-
-def _refuse_a_hang(part: Check, files: list[str], after: CheckRun) -> None:
-    """Raise if tests that do not finish with the change are quick without it."""
-    assert part.limit
-    old = _before(replace(part, limit=part.limit / MUCH_FASTER), files)
-    if not old or ((before := old.once()).results.passes and not before.outcome.timed_out):
-        what = f"With the change, `{part.command}` does not finish in {part.limit:g} s"
-        raise CheckError(Failure(what, after.outcome.output, commands=(part.command,)))

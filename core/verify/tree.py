@@ -15,6 +15,7 @@ from prefect_gitea.workspace.ignored import Drift
 from prefect_gitea.workspace.patch import Change, Patch, version_of
 from prefect_gitea.workspace.paths import Scope
 from prefect_gitea.workspace.snapshot import TEXT_BYTES
+from prefect_gitea.workspace.workspace import Workspace
 
 SUBMODULE = "160000"
 SHA1_DIGITS = 40
@@ -51,13 +52,19 @@ def branch_change(context: CheckContext) -> Patch:
     return tuple(change for change in changes if change.before != change.after)
 
 
-def undoing(context: CheckContext, change: Change) -> Change:
+def undo(workspace: Workspace, patch: Patch) -> None:
+    """Put these files back as they were, inside an attempt."""
+    for change in sorted(patch, key=lambda change: bool(change.before)):
+        _undoing(workspace, change).apply(workspace.root)
+
+
+def _undoing(workspace: Workspace, change: Change) -> Change:
     """Return the change that puts the file back as it was."""
     blob = change.before.split()[1] if change.before else ""
     if len(blob) <= SHA1_DIGITS:
-        return context.workspace.snapshot.undoing(change)
+        return workspace.snapshot.undoing(change)
     # The snapshot cannot borrow the objects of a SHA-256 repository.
-    packed = zlib.compress(Git(context.workspace.root).output("cat-file", "blob", blob))
+    packed = zlib.compress(Git(workspace.root).output("cat-file", "blob", blob))
     return Change(path=change.path, before=change.after, after=change.before, packed=packed)
 
 
@@ -70,13 +77,14 @@ def changed_tests(context: CheckContext, change: Patch) -> SuiteChange:
     """Sort out what a change does to tests. Rust keeps some beside the code."""
     files = [each for each in change if holds_tests(each.path) or each.path.endswith(".rs")]
     text = context.workspace.snapshot.text
-    return suite_change((each.path, _old_text(context, each), text(each.after)) for each in files)
+    return suite_change((each.path, old_text(context, each), text(each.after)) for each in files)
 
 
-def _old_text(context: CheckContext, change: Change) -> str | None:
+def old_text(context: CheckContext, change: Change) -> str | None:
     if not change.before:
         return None
-    return zlib.decompress(undoing(context, change).packed)[:TEXT_BYTES].decode(errors="replace")
+    packed = _undoing(context.workspace, change).packed
+    return zlib.decompress(packed)[:TEXT_BYTES].decode(errors="replace")
 
 
 @contextmanager
@@ -105,7 +113,21 @@ def as_committed(context: CheckContext) -> Iterator[tuple[str, ...]]:
             f"{error.failure.what}. What your commands did to {listed(drift.entries, 5)} is not "
             "committed, and was undone first. A dependency belongs in the project's manifest"
         )
-        raise CheckError(replace(error.failure, what=what)) from None
+        raise CheckError(replace(error.failure, what=what), error.checks) from None
+
+
+@contextmanager
+def installed_without(context: CheckContext, change: Patch) -> Iterator[None]:
+    """Install the dependencies that the tree has without `change`, until the block ends."""
+    workspace = context.workspace
+    if workspace.setup_failure or not workspace.needs_setup(each.path for each in change):
+        yield
+        return
+    with workspace.attempts.open(None):
+        undo(workspace, change)
+        workspace.set_up_again()
+    yield
+    _set_up(context)
 
 
 def _reinstall(context: CheckContext, drift: Drift) -> None:

@@ -1,47 +1,89 @@
 """What the checks say of the final tree, and how a pull request puts that."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from prefect_gitea.markdown import code
+from prefect_gitea.markdown import LISTED, code
+from prefect_gitea.result import CheckResult, CheckStatus
 from prefect_gitea.verify.definitions import SuiteChange
-from prefect_gitea.verify.results import Loss, Results
+from prefect_gitea.verify.failure import Failure
+from prefect_gitea.verify.results import Loss
 from prefect_gitea.workspace.patch import Patch
+from prefect_gitea.workspace.recipe import CheckSpec
+
+if TYPE_CHECKING:
+    from prefect_gitea.verify.check import CheckRun
 
 NAMED = 20
 
 
 @dataclass(frozen=True)
-class SlowCheck:
-    """A check that outlasts the time limit, and the test files that ran in its place."""
+class Row:
+    """What one check says of the change."""
 
-    command: str
-    limit: float
-    ran: tuple[str, ...] = ()
-    unfinished: tuple[str, ...] = ()
+    spec: CheckSpec
+    status: CheckStatus
+    note: str = ""
+    """A few words after the status, in Markdown."""
+    remark: str = ""
+    """A sentence for the summary, in Markdown."""
+    counts: bool = True
+    """Its passing says something about the change."""
+    after: "CheckRun | None" = None
+    """Its run on the final tree, if that got to its end."""
+    before: "CheckRun | None" = None
+    """Its run without the change, if that was needed."""
+    new: tuple[str, ...] = ()
+    """The failing tests and the findings that the base does not have."""
+    old: tuple[str, ...] = ()
+    lost: Loss = field(default_factory=Loss)
+    failure: Failure | None = None
+    """Why it stops the change."""
+    parts: "tuple[Row, ...]" = ()
+    """What ran in its place, if it is too slow."""
+
+    @property
+    def verifies(self) -> bool:
+        return self.status == "passed" and self.counts
+
+    @property
+    def flaky(self) -> tuple[str, ...]:
+        """Tests, or whole commands, that both failed and passed on one tree."""
+        runs = (run for row in (self, *self.parts) for run in (row.after, row.before) if run)
+        return tuple(name for run in runs for name in run.flaky)
+
+    @property
+    def result(self) -> CheckResult:
+        return CheckResult(name=self.spec.name, command=self.spec.command, status=self.status)
+
+    def sentences(self) -> Iterator[str]:
+        """Say what there is to say beyond "it passes"."""
+        name = code(self.spec.name)
+        if self.remark:
+            yield self.remark
+        if self.status == "failed":
+            which = listed(self.new) or name
+            yield f"**Fails on this branch, and not on its base:** {which}."
+        elif self.status == "failed before":
+            yield f"{name} failed before this change, and still fails."
+        if self.after and self.after.results.none_ran:
+            yield f"No test ran in {name}."
+            if self.old:
+                yield f"These could not be loaded: {listed(self.old)}."
+        elif self.after and self.after.results.findings and self.old:
+            yield f"Its {len(self.old):,} old finding(s): {listed(self.old, 5)}."
+        elif self.old and self.status != "passed":
+            none_new = "No test fails newly. " if self.status == "failed before" else ""
+            yield f"{none_new}The old failures: {listed(self.old)}."
 
 
 @dataclass(frozen=True)
 class Verdict:
-    passed: tuple[str, ...] = ()
-    """The commands that exit 0, and count."""
-    inconclusive: tuple[str, ...] = ()
-    """The model's own checks, if their exit status of 0 says nothing of the change."""
-    empty: tuple[str, ...] = ()
-    """The commands whose runner found no test, skipped all, or could load none."""
-    still_failing: str | None = None
-    """The project's own test command, if it fails through no fault of this run."""
-    old_failures: tuple[str, ...] = ()
-    broken: tuple[str, ...] = ()
-    """What fails by other commits of the branch, and not on its base."""
-    flaky: tuple[str, ...] = ()
-    """Tests, or whole commands, that both failed and passed on one tree."""
+    rows: tuple[Row, ...] = ()
     lost: Loss = field(default_factory=Loss)
     lost_by_run: Loss = field(default_factory=Loss)
     """The same, but since this run began. The model is asked about these."""
-    slow: tuple[SlowCheck, ...] = ()
-    unproven: bool = False
-    """A command that must pass did not get to its end."""
     uncommitted: tuple[str, ...] = ()
     """Ignored files that the model edited, which the commit lacks."""
     reproduced: bool = False
@@ -49,45 +91,31 @@ class Verdict:
     files: tuple[str, ...] = ()
     """Those that the whole branch changes."""
     by_products: Patch = ()
-    """Changes that the new tests wrote when the model ran them, which are to be taken back."""
+    """Changes that the tests wrote when the model ran them, which are to be taken back."""
     tests: SuiteChange = field(default_factory=SuiteChange)
-    results: Mapping[str, Results] = field(default_factory=dict)
-    """What each command that ran to its end said of each test."""
 
     @property
     def verified(self) -> bool:
-        """Whether a check passed. The model's own cannot outweigh the project's failing tests."""
-        doubts = (self.still_failing, self.lost, self.unproven, self.uncommitted)
-        return bool(self.passed) and not any(doubts)
+        """Whether every check that ran has passed, and one of them says something."""
+        ran = [row for row in self.rows if not row.spec.left_to_ci]
+        passed = all(row.status == "passed" for row in ran) and any(row.counts for row in ran)
+        return passed and not (self.lost or self.uncommitted)
 
-    def __add__(self, other: "Verdict") -> "Verdict":
-        """Combine the verdicts of two checks."""
-        return Verdict(
-            passed=_union(self.passed, other.passed),
-            still_failing=self.still_failing or other.still_failing,
-            old_failures=_union(self.old_failures, other.old_failures),
-            flaky=_union(self.flaky, other.flaky),
-            lost=self.lost + other.lost,
-            inconclusive=self.inconclusive + other.inconclusive,
-            empty=self.empty + other.empty,
-            results={**self.results, **other.results},
-            slow=self.slow + other.slow,
-            unproven=self.unproven or other.unproven,
-        )
+    @property
+    def flaky(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for row in self.rows for name in row.flaky))
 
     def summary(self, validated: int = 0) -> str:
         """Write a paragraph on the checks. `validated` nodes passed a validation of their own."""
         said = ["Verified:"] if self.verified else []
-        said += (f"{code(command)} passes." for command in self.passed)
-        said += (
-            f"{code(command)}, which the model chose, does not count: it exits 0 without the "
-            "change too, or though tests fail."
-            for command in self.inconclusive
-        )
-        said += map(_slowness, self.slow)
+        passed = [r.spec.name for row in self.rows for r in row.parts or [row] if r.verifies]
+        if passed:
+            said.append(f"{listed(passed)} {'pass' if passed[1:] else 'passes'}.")
+        if left := sum(row.status == "left to CI" for row in self.rows):
+            said.append(f"{left} {'check is' if left == 1 else 'checks are'} left to CI.")
         if self.reproduced:
             said.append("The new tests fail without the fix, and pass with it.")
-        said += self._failures()
+        said += (sentence for row in self.rows for sentence in row.sentences())
         if self.flaky:
             said.append(f"Flaky, and so no proof of anything: {listed(self.flaky)}.")
         if self.lost.tests:
@@ -98,7 +126,7 @@ class Verdict:
             said.append(f"**Edited, but ignored by git:** {listed(self.uncommitted)}.")
         if self.verified:
             return " ".join(said)
-        if self.passed or self.old_failures or self.broken:
+        if passed or any(row.old or row.status == "failed" for row in self.rows):
             said.append("So this change is not verified.")
         elif validated:
             own = f"{validated} node(s) passed their own validation"
@@ -107,18 +135,16 @@ class Verdict:
             said.append("This change is not verified: no check passed on it.")
         return " ".join(said)
 
-    def _failures(self) -> Iterator[str]:
-        if self.broken:
-            yield f"**Fails on this branch, and not on its base:** {listed(self.broken)}."
-        elif self.still_failing:
-            yield f"{code(self.still_failing)} failed before this change, and still fails."
-        if self.empty:
-            yield f"No test ran in {listed(self.empty)}."
-            if self.old_failures:
-                yield f"These could not be loaded: {listed(self.old_failures)}."
-        elif self.old_failures:
-            none_new = "" if self.broken else "No test fails newly. "
-            yield f"{none_new}The old failures: {listed(self.old_failures)}."
+    def table(self) -> list[Sequence[str]]:
+        """Return the cells of a table with a row for each check. It is empty if there is none."""
+        rows: list[Sequence[str]] = [
+            (code(r.spec.name, 80), code(r.spec.command, 100) if r.spec.command else "", status)
+            for r in self.rows[:LISTED]
+            if (status := f"{r.status}: {r.note}" if r.note else r.status)
+        ]
+        if more := self.rows[LISTED:]:
+            rows.append((f"and {len(more)} more", "", ""))
+        return rows and [("Check", "Command", "Result"), ["---"] * 3, *rows]
 
     def test_changes(self) -> str:
         """Write a paragraph for each thing that the change does to tests."""
@@ -134,16 +160,3 @@ class Verdict:
 def listed(names: Sequence[str], most: int = NAMED) -> str:
     more = f" and {len(names) - most:,} more" if names[most:] else ""
     return ", ".join(map(code, names[:most])) + more
-
-
-def _slowness(slow: SlowCheck) -> str:
-    said = f"{code(slow.command)} outlasts the time limit of {slow.limit:g} s (`--timeout`)"
-    if slow.ran:
-        said += f", so only tests that reach the changed files ran: {listed(slow.ran, 2 * NAMED)}"
-    if slow.unfinished:
-        said += f". These did not finish either: {listed(slow.unfinished)}"
-    return f"{said}."
-
-
-def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(first + second))

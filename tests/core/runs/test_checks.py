@@ -10,8 +10,15 @@ from pathlib import Path
 import pytest
 
 from prefect_gitea.agent.services import Services
+from prefect_gitea.errors import UsageError
 from prefect_gitea.frontend import Frontend
-from prefect_gitea.runs.checks import baseline_failure, describe_check, run_baseline, verify
+from prefect_gitea.runs.checks import (
+    baseline_failure,
+    describe_check,
+    quick_failure,
+    run_baseline,
+    verify,
+)
 from prefect_gitea.runs.entries import NodeEnded, PlanMade
 from prefect_gitea.runs.identity import identify
 from prefect_gitea.runs.job import Job
@@ -19,6 +26,7 @@ from prefect_gitea.runs.journal import Journal
 from prefect_gitea.runs.opening import open_run
 from prefect_gitea.settings import Options, Settings
 from prefect_gitea.verify.failure import CheckError
+from prefect_gitea.workspace.recipe import CheckSpec
 from tests.support.runs import checkout, command, plan
 
 pytestmark = pytest.mark.commands
@@ -39,18 +47,28 @@ OLD = {"test_old.py": "def test_a(): assert 0\ndef test_b(): assert 0\n"}
 SLOW = {"test_slow.py": "import time, counter\ndef test_z(): counter.count('z'); time.sleep(99)\n"}
 
 
+def no_model(name):
+    raise UsageError("No model.")
+
+
 @pytest.fixture
 def start(tmp_path, monkeypatch):
-    """Opens a run in a new checkout, and takes its baseline."""
+    """Opens a run in a new checkout, with `checks` as if its workflows had them."""
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("GITEA_AGENT_PASS_ENV", "PYTEST_DISABLE_PLUGIN_AUTOLOAD")
 
-    def opened(files, verify=None, planned=None, **options):
-        services = Services(Settings.current().overlaid(Options(**options)), Frontend(), None, None)
+    def opened(files, verify=None, planned=None, checks=None, **options):
+        services = Services(
+            Settings.current().overlaid(Options(**options)), Frontend(), None, no_model
+        )
         job = Job("Change it", directory=checkout(tmp_path, files), verify=verify)
         journal = Journal([], lambda number, text: None, "run")
         run = stack.enter_context(open_run(services, job, identify(services, job)[1], journal))
+        if checks:
+            config = run.workspace.config
+            recipe = config.recipe.model_copy(update={"checks": checks})
+            run.workspace.config = config.model_copy(update={"recipe": recipe})
         run_baseline(run)
         journal.append(PlanMade(plan=plan(verify=planned)))
         return run
@@ -84,8 +102,7 @@ def counted(run, name):
 
 def test_new_failures_stop_the_change_and_old_ones_are_only_named(start):
     run = start(SHOP | OLD | {"test_broken.py": "import missing\n"})
-    assert f"`{PYTEST}` already fails in 3 test(s)" in describe_check(run)
-    assert "test_old.py::test_a" in baseline_failure(run).what
+    assert "must not get worse: `" in describe_check(run) and baseline_failure(run) is None
 
     failure = refusal(run, {"tax.py": "RATE = 2\n"})
     assert "1 test(s) that did not fail before: `test_tax.py::test_rate`" in failure.what
@@ -106,14 +123,13 @@ def test_the_plans_check_adds_to_the_projects_whatever_runs_the_tests(start):
 
 
 def test_a_flake_before_the_change_excuses_no_break(start):
-    flaky = "import counter, tax\ndef test_f(): assert counter.count('f') > 1 and tax.RATE\n"
+    flaky = "import counter, tax\ndef test_f(): assert counter.count('f') != 2 and tax.RATE\n"
     run = start({"counter.py": COUNTER, "tax.py": "RATE = 1\n", "test_f.py": flaky})
-    assert baseline_failure(run) is None
     assert "test_f.py::test_f" in refusal(run, {"tax.py": "RATE = 0\n"}).what
 
 
 def test_a_flake_after_the_change_is_named_and_proves_no_empty_test(start):
-    flaky = "import counter\ndef test_f(): assert counter.count('f') not in (2, 5)\n"
+    flaky = "import counter\ndef test_f(): assert counter.count('f') not in (1, 5)\n"
     run = start(SHOP | {"test_f.py": flaky})
     verdict = change(run, {"tax.py": "RATE = 1.0\n", "test_f.py": f"{flaky}def test_new(): pass\n"})
     assert verdict.verified and not verdict.reproduced and counted(run, "f") == 5
@@ -134,7 +150,7 @@ def test_a_new_test_is_proved_without_another_run_of_the_whole_suite(start):
     run = start(SHOP | {"test_other.py": "import counter\ndef test_o(): counter.count('o')\n"})
     test = f"{SHOP['test_tax.py']}def test_zero(): assert tax.ZERO == 0\n"
     verdict = change(run, {"tax.py": "RATE = 1\nZERO = 0\n", "test_tax.py": test})
-    assert verdict.verified and verdict.reproduced and counted(run, "o") == 2
+    assert verdict.verified and verdict.reproduced and counted(run, "o") == 1
     assert verdict.test_changes() == "Adds tests: `test_tax.py::test_zero`"
 
 
@@ -190,13 +206,13 @@ def test_tests_that_share_a_title_are_told_apart_by_file(start, reporter):
     assert "`b.test.js::works`" in refusal(run, {"package.json": hidden}).what
 
 
-def test_a_slow_suite_is_waited_for_once_and_then_the_nearest_tests_judge(start):
+@pytest.mark.slow
+def test_a_slow_suite_is_not_waited_for_again_and_the_nearest_tests_judge(start):
     run = start(SHOP | SLOW, timeout=16)
-    assert baseline_failure(run) is None and "time limit of 16 s" in describe_check(run)
     assert "test_tax.py::test_rate" in refusal(run, {"tax.py": "RATE = 2\n"}).what
 
     verdict = change(run, {"tax.py": "RATE = 1.0\n"})
-    assert verdict.verified and counted(run, "z") == 1
+    assert verdict.verified and counted(run, "z") == 2
     assert "limit of 16 s" in verdict.summary() and "ran: `test_tax.py`." in verdict.summary()
 
 
@@ -209,7 +225,6 @@ def test_a_given_check_that_hung_passes_once_the_hang_is_mended(start):
 def test_a_change_that_makes_a_quick_check_hang_is_refused(start):
     run = start({"wait": "0", "Makefile": "test:\n\tsleep `cat wait`\n"}, timeout=3)
     assert "of 3 s (`--timeout`), and did not before" in refusal(run, {"wait": "99"}).what
-    assert "of 1.5 s" in refusal(run, {"wait": "98"}).what
 
 
 def test_the_check_sees_the_users_ignored_files_and_not_the_models(start):
@@ -244,3 +259,95 @@ def test_what_a_replay_command_installs_is_there_for_the_check(start, files):
     run = start({".gitignore": "vendor/\n"}, verify="test -f vendor/lib")
     finish(run, command("c", "mkdir -p vendor; touch vendor/lib", replay=True, files=files))
     assert change(run, {"note": ""}).verified
+
+
+def spec(name, command=None, **more):
+    return CheckSpec(name=name, command=command or name, **more)
+
+
+def statuses(run):
+    return [(check.name, check.status) for check in run.services.draft.checks]
+
+
+RUFF = "ruff check --no-cache --select F ."
+
+
+def test_quick_checks_run_first_and_every_failure_goes_back(start):
+    checks = (
+        spec("unit", f"echo u >> ~/order; {PYTEST}"),
+        spec("lint", f"echo l >> ~/order; {RUFF}"),
+        spec("e2e", left_to_ci="needs a container"),
+    )
+    run = start(SHOP, checks=checks)
+    assert RUFF in describe_check(run) and "e2e" not in describe_check(run)
+
+    verdict = change(run, {"tax.py": "RATE = 1.0\n"})
+    assert verdict.summary() == "Verified: `lint`, `unit` pass. 1 check is left to CI."
+    assert run.workspace.shell.run("cat ~/order").output == "l\nu\n"  # and neither on the base
+    assert verdict.table()[-1] == ("`e2e`", "`e2e`", "left to CI: needs a container")
+
+    failure = refusal(run, {"tax.py": "import os\nRATE = 2\n"})
+    assert "`os` imported but unused" in failure.output and "assert 2 == 1" in failure.output
+    assert statuses(run) == [("lint", "failed"), ("unit", "failed"), ("e2e", "left to CI")]
+    assert "test_rate" not in str(quick_failure(run)) and "`os`" in str(quick_failure(run))
+    assert quick_failure(run, without=run.journal.patches()[-1]) is None
+
+
+def test_an_old_finding_is_known_on_another_line_and_a_new_one_goes_back(start):
+    run = start(SHOP | {"old.py": "import os\n"}, checks=(spec("lint", RUFF), spec(PYTEST)))
+
+    verdict = change(run, {"old.py": "# moved down\nimport os\n"})
+    assert not verdict.verified and statuses(run) == [("lint", "failed before"), (PYTEST, "passed")]
+    assert "1 old finding(s)" in verdict.summary()
+
+    failure = refusal(run, {"old.py": "import sys\nimport os\n"})
+    assert "old.py:1: F401" in failure.output and "`os`" not in failure.output
+
+
+def test_a_check_runs_in_its_folder_and_only_for_a_change_to_its_paths(start):
+    files = {f"api/{path}": text for path, text in (SHOP | OLD).items()}
+    api = spec("api", PYTEST, folder="api", paths=("api/**", "!**.md"))
+    web = spec("web", "test \"$MODE\" = '$(a) b'", env={"MODE": "$(a) b"}, paths=("web/**",))
+    run = start(files, checks=(api, web))
+
+    assert change(run, {"web/a.js": "", "api/README.md": ""}).verified
+    assert statuses(run) == [("web", "passed")]
+    assert "before: `test_tax.py::test_rate`" in refusal(run, {"api/tax.py": "RATE = 2\n"}).what
+
+
+@pytest.mark.parametrize("fixer", ["ruff format -n .", "ruff format -n . && test -f tax.py"])
+def test_a_check_that_rewrites_the_change_has_not_judged_it(start, fixer):
+    run = start({"tax.py": "RATE = 1\n", "ugly.py": "a=1\n"}, checks=(spec(fixer),))
+    assert "rewrites `tax.py`, so" in refusal(run, {"tax.py": "RATE=2\n"}).what
+    assert (run.workspace.root / "tax.py").read_text() == "RATE=2\n"
+    assert change(run, {"tax.py": "RATE = 2\n"}).verified
+
+
+def test_a_test_that_the_code_makes_skip_is_found_without_the_whole_base(start):
+    optional = "import pytest, tax\n@pytest.mark.skipif(tax.RATE > 1, reason='')\ndef test_s(): 1\n"
+    other = "import counter\ndef test_o(): counter.count('o')\n"
+    run = start(
+        {"counter.py": COUNTER, "tax.py": "RATE = 1\n", "test_s.py": optional, "test_o.py": other}
+    )
+    verdict = change(run, {"tax.py": "RATE = 2\n"})
+    assert verdict.lost.tests == ("test_s.py::test_s",) and counted(run, "o") == 1
+
+
+def test_a_test_that_the_configuration_leaves_out_is_lost(start):
+    run = start(SHOP | {"test_other.py": "def test_o(): pass\n"})
+    verdict = change(run, {"tax.py": "RATE = 2\n", "pytest.ini": "[pytest]\naddopts = -k test_o\n"})
+    assert not verdict.verified and verdict.lost.tests == ("test_tax.py::test_rate",)
+
+
+def test_the_base_is_checked_with_its_own_dependencies(start):
+    files = {".gitea/agent.toml": 'setup = "cp deps.lock ~/installed"\n', "deps.lock": "1\n"}
+    run = start(files, checks=(spec("grep 1 ~/installed"),))
+    assert "failed with exit status 1" in refusal(run, {"deps.lock": "2\n"}).what
+    assert run.workspace.shell.run("cat ~/installed").output == "2\n"
+
+
+def test_a_check_whose_program_is_missing_on_the_base_too_is_left_to_ci(start):
+    run = start({"mine.sh": "true"}, checks=(spec("no-such-linter ."), spec("sh mine.sh")))
+    verdict = change(run, {"note": ""})
+    assert verdict.verified and "no-such-linter is not installed" in verdict.rows[0].note
+    assert "status 127" in refusal(run, {"mine.sh": "no-such-program"}).what

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from prefect_gitea.errors import UsageError
 from prefect_gitea.llm.budget import clip_bytes, clip_tokens
 from prefect_gitea.markdown import line
-from prefect_gitea.runs.checks import required_checks
+from prefect_gitea.runs.checks import all_checks
 from prefect_gitea.runs.identity import identify, in_session
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.plans import Planned, make_plan, replan
@@ -44,7 +44,7 @@ def test_a_new_plan_inherits_finished_nodes_and_owes_the_users_validations(tmp_p
         make_plan(run)
         assert replan(run, run_nodes(run)) == Planned()
         assert run.journal.planned.inherited == {"good": 0}
-        assert required_checks(run) == ["false", "ls"]
+        assert [spec.command for spec in all_checks(run) if spec.required] == ["false", "ls"]
 
 
 SECRET = "0123456789abcdefghijklmnopqrstuvwxyz"

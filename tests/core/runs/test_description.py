@@ -8,9 +8,11 @@ from prefect_gitea.runs.description import described
 from prefect_gitea.runs.entries import NodeEnded, RunOpened
 from prefect_gitea.runs.report import Report
 from prefect_gitea.safety.hidden import visible
-from prefect_gitea.verify.verdict import Verdict
+from prefect_gitea.verify.verdict import Row, Verdict
+from prefect_gitea.workspace.recipe import CheckSpec
 from tests.support.runs import command, plan
 
+PASSED = Row(CheckSpec(name="pytest", command="pytest"), "passed")
 EVIDENCE = "### Check\n\nVerified: `{}` passes.\n\n```mermaid\na\n```"
 TEMPLATE = "<!-- Say why -->\n## Why\n\n## Checklist\n- [ ] Docs\n"
 
@@ -19,7 +21,7 @@ def report(*nodes, template="", **fields):
     made = plan(*nodes or [command("a", "true")], **fields)
     endings = {n.id: NodeEnded(key="", id=n.id, completed=True, attempts=1) for n in made.nodes}
     opened = RunOpened(goal="Resolve this issue.", title="Bad sums", issue=7)
-    return Report(opened, made, endings, Verdict(("pytest",)), (), Usage(), None, template)
+    return Report(opened, made, endings, Verdict((PASSED,)), (), Usage(), None, template)
 
 
 def test_an_update_replaces_our_text_and_keeps_what_people_added_anywhere():
