@@ -11,9 +11,10 @@ from prefect_gitea.agent.workbench import Workbench
 from prefect_gitea.cli.action import catalogue_for
 from prefect_gitea.errors import UsageError
 from prefect_gitea.gitea.catalogue import catalogue
+from prefect_gitea.runs.planning.patches import Patches
 from prefect_gitea.settings import Settings
 
-_OWNERS = (Reader, Web, Writer, Workbench, Delegation, LazyTools)
+_OWNERS = (Reader, Web, Writer, Workbench, Delegation, LazyTools, Patches)
 BUILT_IN = tuple(name for owner in _OWNERS for name in marks_of(owner))
 OVER_MCP = ("solve", "review", "read_action", "call_action")
 

@@ -4,18 +4,18 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
-from pathlib import Path
 
 from prefect_gitea.agent.services import Services
 from prefect_gitea.digest import digest
-from prefect_gitea.errors import BlockedError, GiteaError
+from prefect_gitea.errors import BlockedError, EditError, GiteaError
 from prefect_gitea.events import Committing, Delivered
 from prefect_gitea.frontend import wording
 from prefect_gitea.llm.budget import clip_tokens
-from prefect_gitea.markdown import fenced, line
+from prefect_gitea.markdown import LONGEST_TEXT, fenced, line
 from prefect_gitea.result import Result, ResultDraft
 from prefect_gitea.retry import with_retries
 from prefect_gitea.runs.checks import given_check, verify
+from prefect_gitea.runs.commits import Commit, commits_of
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import PlanRejected, RunFinished
 from prefect_gitea.runs.journal import Journal
@@ -23,12 +23,13 @@ from prefect_gitea.runs.plan.graph import AgentNode, EditNode, GiteaNode
 from prefect_gitea.runs.planning.reply import Answer, Blocked, Words
 from prefect_gitea.runs.pull_request import person
 from prefect_gitea.runs.replies import reply_inline, say_in_thread
-from prefect_gitea.runs.report import Report, RepositoryStyle, refusals
+from prefect_gitea.runs.report import Report, RepositoryStyle, commit_message, refusals
+from prefect_gitea.runs.targets import Commits
 from prefect_gitea.verify.failure import Failure
 from prefect_gitea.verify.runners import detect_test_command
 from prefect_gitea.verify.verdict import Verdict
 from prefect_gitea.workspace.git import Git, list_files
-from prefect_gitea.workspace.patch import BLOCK_BYTES, Patch
+from prefect_gitea.workspace.patch import Change, Patch
 from prefect_gitea.workspace.workspace import Workspace
 
 OVERLAP_BYTES = 10_000
@@ -45,7 +46,7 @@ def refuse_added_secrets(run: Run, change: Patch, diff: str) -> None:
     screen, snapshot = run.services.screen, run.workspace.snapshot
     removed, added = ("\n".join(s[1:] for s in diff.split("\n") if s[:1] == sign) for sign in "-+")
     large = snapshot.by_size(change)[1]
-    blocks = (block for each in large if each.after for block in _blocks(snapshot.root / each.path))
+    blocks = (block for each in large if each.after for block in _blocks(each))
     added = "\n".join([added, *(block for block in blocks if screen.added_secrets("", block))])
     if large and screen.added_secrets(removed, added):  # It may have been there before.
         earlier = (b"".join(snapshot.undoing(each).blocks()) for each in large)
@@ -57,14 +58,15 @@ def refuse_added_secrets(run: Run, change: Patch, diff: str) -> None:
         )
 
 
-def _blocks(file: Path) -> Iterator[str]:
-    if file.is_symlink():
-        yield str(file.readlink())
-        return
-    with file.open("rb") as content:
-        block = b""
-        while more := content.read(BLOCK_BYTES) + content.readline(OVERLAP_BYTES):
-            yield (block := block[-OVERLAP_BYTES:] + more).decode(errors="replace")
+def _blocks(change: Change) -> Iterator[str]:
+    """Yield a file's new content in overlapping blocks, each up to a line's end if one is near."""
+    block = rest = b""
+    for more in change.blocks():
+        data = rest + more
+        end = data.rfind(b"\n", -OVERLAP_BYTES) + 1 or len(data)
+        block, rest = block[-OVERLAP_BYTES:] + data[:end], data[end:]
+        yield block.decode(errors="replace")
+    yield (block[-OVERLAP_BYTES:] + rest).decode(errors="replace")
 
 
 def project_check(workspace: Workspace) -> str | None:
@@ -118,8 +120,7 @@ def deliver(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Resul
         publish(_page(report, diff))
         return report
 
-    message = services.screen.scrub(report.commit_message(_credit(run)))
-    delivery = run.target.deliver(report, message, recheck)
+    delivery = run.target.deliver(report, _commits(run, report), recheck)
     services.emit(Delivered(delivery.note, services.draft.diff_stat))
     services.draft.branch = delivery.branch
     services.draft.pull_request_url = delivery.pull_request_url
@@ -135,7 +136,34 @@ def deliver(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Resul
     checked = report.verification() if delivery.changed else ""
     text = f"{report.title}\n{delivery.note} {checked}".strip()
     text = f"{text}\n{refusals(refused)}".strip()
+    if remaining := report.remaining():
+        text += f"\nStill to do:\n{remaining}"
     return finish(services, journal, f"{text}\n\n{words}".strip())
+
+
+def _commits(run: Run, report: Report) -> Commits:
+    """Write each commit's message. If one of several may not be pushed, they become one."""
+    workspace, commits = run.workspace, commits_of(run.journal, run.workspace.snapshot)
+    whole = [Commit("", "", report.change)]
+    if run.job.merge_base or not commits:
+        commits = whole
+    try:
+        for patch in (commit.patch for commit in commits if commits[1:]):
+            sizes = {change.path: sum(map(len, change.blocks())) for change in patch}
+            workspace.attempts.limits.require_room(sizes)
+            refuse_added_secrets(run, patch, workspace.snapshot.diff(patch, "--patch", "--text"))
+    except (BlockedError, EditError) as error:
+        fault = "holds a secret" if isinstance(error, BlockedError) else "is too large"
+        run.services.say(f"The commits become one, since one of them {fault}.")
+        commits = whole
+    credit, scrub = _credit(run), run.services.screen.scrub
+
+    def message(commit: Commit) -> str:
+        if commit.title:
+            return commit_message(line(commit.title, LONGEST_TEXT), commit.body, credit)
+        return replace(report, change=commit.patch).commit_message(credit)
+
+    return [(scrub(message(commit)), commit.patch) for commit in commits]
 
 
 def _page(report: Report, diff: str) -> str:

@@ -1,7 +1,7 @@
 """Bringing a pull request's description up to date, and keeping what people added to it.
 
-A hidden last line lists a fingerprint of each line that the agent wrote. Any other line is a
-person's, wherever it stands.
+A hidden last line lists a fingerprint of each line that the agent wrote, and of its title. Any
+other line is a person's, wherever it stands.
 """
 
 import re
@@ -13,9 +13,11 @@ from prefect_gitea.markdown import MARK
 
 CHECK = "### Check"
 """The heading that ends the summary."""
+REMAINING = "### Still to do"
+"""The heading of the last section, in a pull request that does only a part of its goal."""
 _MARKER = re.compile(rf"<!-- {MARK}:description:1 ([0-9a-f ]*)-->")
 _UNMARKED = re.compile(r"^### Goal\n.*^Tokens: [^\n]*(?:\n+Closes #\d+)?", re.MULTILINE | re.DOTALL)
-_CLOSES = re.compile(r"Closes #\d+")
+_ISSUE = re.compile(r"(?:Closes|Part of) #(\d+)")
 _TICKED = re.compile(r"^( *[-*] )\[[xX]\]")
 
 
@@ -26,19 +28,46 @@ class _Lines:
     below: list[str]
 
 
-def described(summary: str, rest: str, before: str = "") -> str:
-    """Return the description to put in place of `before`. With no summary, the old one stays."""
+def described(
+    summary: str, rest: str, before: str = "", title: str = "", keep_remaining: bool = False
+) -> str:
+    """Return the description to put in place of `before`. With no summary, the old one stays.
+
+    `title` is the pull request's, if the agent wrote it. The issue is closed once nothing remains.
+    """
     old = _sorted(before.replace("\r\n", "\n"))
     if not summary and CHECK in old.ours:
         summary = "\n".join(old.ours[: len(old.ours) - 1 - old.ours[::-1].index(CHECK)]).strip()
-    closes = [line for line in old.ours[-1:] if _CLOSES.fullmatch(line)]
-    closes = [] if _CLOSES.fullmatch(rest.rpartition("\n")[2]) else closes
+    _, remained, old_issue = _ending(old.ours)
+    evidence, remaining, issue = _ending(rest.split("\n"))
+    remaining, issue = remained if keep_remaining else remaining, issue or old_issue
+    reference = issue and f"{'Part of' if remaining else 'Closes'} #{issue}"
     ticked = {_unticked(line): line for line in old.ours if _TICKED.match(line)}
-    text = "\n\n".join(filter(None, [summary, rest, *closes]))
+    text = "\n\n".join(filter(None, [summary, evidence, remaining, reference]))
     ours = [ticked.get(line, line) for line in text.split("\n")]
-    marker = f"<!-- {MARK}:description:1 {' '.join(map(_fingerprint, ours))} -->"
+    prints = [*map(_fingerprint, ours), *([_title_print(title)] if title else [])]
+    marker = f"<!-- {MARK}:description:1 {' '.join(prints)} -->"
     parts = (old.above, ours, old.below, [marker])
     return "\n\n".join(filter(None, ("\n".join(part).strip("\n") for part in parts)))
+
+
+def notes_title(body: str, title: str) -> bool:
+    """Tell whether the description was written together with this title."""
+    return any(_title_print(title) in marker.split() for marker in _MARKER.findall(body))
+
+
+def _ending(lines: list[str]) -> tuple[str, str, str]:
+    """Split the agent's text into its main part, the section on what remains, and the issue."""
+    issue = _ISSUE.fullmatch(lines[-1]) if lines else None
+    lines = lines[:-1] if issue else lines
+    headings = [n for n, line in enumerate(lines) if line in (CHECK, REMAINING)]
+    start = headings[-1] if headings and lines[headings[-1]] == REMAINING else len(lines)
+    main, remaining = ("\n".join(part).strip() for part in (lines[:start], lines[start:]))
+    return main, remaining, issue[1] if issue else ""
+
+
+def _title_print(title: str) -> str:
+    return digest(title)[:8]  # Longer than a line's, so that it matches none.
 
 
 def _sorted(body: str) -> _Lines:

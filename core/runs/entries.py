@@ -72,6 +72,20 @@ class PlanMade(Entry):
         return f"{digest[:16]}-{self.inherited.get(node.id, self.revision)}"
 
 
+class Committed(Entry):
+    """The model called `commit`: its changes up to here become the `patch` node `id`."""
+
+    kind: Literal["committed"] = "committed"
+    id: str
+    message: str
+
+
+class CommitsPublished(Entry):
+    """The finished nodes' commits are on a branch that others see, so later work goes on top."""
+
+    kind: Literal["published"] = "published"
+
+
 class PlanRejected(Entry):
     """A round of planning gave no plan, so the next round must not repeat its replies."""
 

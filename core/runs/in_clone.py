@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,12 @@ from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import GitError, UsageError
 from prefect_gitea.gitea.issues import find_open, find_retargeted, is_from_fork
 from prefect_gitea.markdown import LISTED, code
-from prefect_gitea.runs.entries import RunOpened
+from prefect_gitea.runs.entries import CommitsPublished, RunOpened
 from prefect_gitea.runs.job import Job
+from prefect_gitea.runs.journal import Journal
 from prefect_gitea.runs.pull_request import person, publish
 from prefect_gitea.runs.report import Report
-from prefect_gitea.runs.targets import NOTHING, Delivery, branch_stem
+from prefect_gitea.runs.targets import NOTHING, Commits, Delivery, branch_stem
 from prefect_gitea.workspace.checkout import first_free
 from prefect_gitea.workspace.clone import Clone, remote_of
 from prefect_gitea.workspace.patch import Limits
@@ -23,7 +25,7 @@ from prefect_gitea.workspace.workspace import Workspace
 class InClone:
     """A clone of a repository on Gitea. The change is pushed, and becomes a pull request."""
 
-    def __init__(self, job: Job, services: Services, state: Path) -> None:
+    def __init__(self, job: Job, services: Services, state: Path, journal: Journal) -> None:
         settings, gitea = services.settings, services.gitea
         assert job.repo
         self.clone = Clone(
@@ -32,6 +34,7 @@ class InClone:
         self.root = self.clone.root
         self._name, self._default_branch = self.clone.remote.name, self.clone.remote.default_branch
         self._job = job
+        self._journal = journal
         self._settings = settings
         self._gitea = gitea.confined_to(self._name)
         self._checkout = self.clone.checkout
@@ -72,7 +75,7 @@ class InClone:
     def offer_work(self) -> str:
         return ""
 
-    def deliver(self, report: Report, message: str, recheck: Callable[[], Report]) -> Delivery:
+    def deliver(self, report: Report, commits: Commits, recheck: Callable[[], Report]) -> Delivery:
         checkout, opened, number = self._checkout, report.opened, self._job.pull_request
         assert opened.branch and opened.base and opened.commit
         paths = [*opened.conflicts, *(change.path for change in report.change)]
@@ -82,27 +85,24 @@ class InClone:
             if not number:
                 return Delivery(NOTHING)
             # People may have pushed since the description was written.
-            publish(
-                self._services,
-                self._gitea,
-                report,
-                number,
-                self._conflict_with(opened.base),
-                changed=False,
-            )
+            conflict = self._conflict_with(opened.base)
+            report = replace(report, commits=checkout.subjects(opened.base))
+            publish(self._services, self._gitea, report, number, conflict, changed=False)
             return Delivery("Nothing changed.", opened.branch, self._address(number))
         branch = self._open_pull(number)["head"]["ref"] if number else opened.branch  # if renamed
         self._intact.unlink()
         if self._services.served or not checkout.knows_user():
             checkout.identity = person(self._services.gitea)
-        checkout.commit(paths, message)
+        checkout.commit(paths, commits)
         if checkout.catch_up(branch, opened.commit):
             report = recheck()
         self._services.fence()
         checkout.push(branch)
+        self._journal.append(CommitsPublished())
         if branch == opened.base:
             return Delivery(f"Pushed to {branch}.", branch, changed=True)
         conflict = self._conflict_with(opened.base)
+        report = replace(report, commits=checkout.subjects(opened.base))
         number = publish(self._services, self._gitea, report, number, conflict)
         note = f"Pull request #{number} has the change. {conflict}".strip()
         return Delivery(note, branch, self._address(number), changed=True)

@@ -11,11 +11,11 @@ from prefect_gitea.agent.entries import ModelReplied
 from prefect_gitea.agent.services import Services
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, UsageError
-from prefect_gitea.runs.entries import NodeEnded, RunOpened
+from prefect_gitea.runs.entries import CommitsPublished, NodeEnded, RunOpened
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.journal import Journal
 from prefect_gitea.runs.report import Report
-from prefect_gitea.runs.targets import NOTHING, Delivery, branch_stem
+from prefect_gitea.runs.targets import NOTHING, Commits, Delivery, branch_stem
 from prefect_gitea.verify.verdict import listed
 from prefect_gitea.workspace import migration
 from prefect_gitea.workspace.checkout import COMMIT_HOOKS, Checkout, first_free
@@ -121,17 +121,17 @@ class InCopy:
         command = shlex.join(["git", "-C", str(top), "apply", "--reject", *within, str(file)])
         return f"To put the finished work into your checkout: {command}"
 
-    def deliver(self, report: Report, message: str, recheck: Callable[[], Report]) -> Delivery:
+    def deliver(self, report: Report, commits: Commits, recheck: Callable[[], Report]) -> Delivery:
         assert self._workspace
         self._services.fence()
-        delivery = self._write(self._workspace, report, message)
+        delivery = self._write(self._workspace, report, commits)
         now = self._workspace.snapshot.version  # A node may have been redone on the user's version.
         if lost := [p for p in self._workspace.superseded if now(p) == self._start.get(p)]:
             note = f"Your version of {listed(lost)} stays, without the run's change to it."
             return replace(delivery, note=f"{delivery.note} {note}")
         return delivery
 
-    def _write(self, workspace: Workspace, report: Report, message: str) -> Delivery:
+    def _write(self, workspace: Workspace, report: Report, commits: Commits) -> Delivery:
         """Merge the change into the checkout, and commit it if nothing of the user's is in it."""
         settings, checkout, opened = self._services.settings, self._checkout, report.opened
         branch, paths = settings.git_branch or opened.branch, [each.path for each in report.change]
@@ -164,7 +164,8 @@ class InCopy:
         if hooks := checkout.hooks(*COMMIT_HOOKS, *["pre-push"] * settings.git_push):
             notes.append(f"Your git hooks did not run: {', '.join(hooks)}.")
         checkout.switch(branch)
-        ours.commit(paths, message)
+        ours.commit(paths, commits)
+        self._journal.append(CommitsPublished())
         if settings.git_push:
             self._services.fence()
             login = self._services.gitea.git_environment() if self._services.has_gitea else {}

@@ -15,6 +15,8 @@ from prefect_gitea.agent.journal import ReplyJournal
 from prefect_gitea.journal import Entry
 from prefect_gitea.runs.entries import (
     ActionStarted,
+    CommitsPublished,
+    Committed,
     LossReported,
     NodeEnded,
     PlanMade,
@@ -90,6 +92,8 @@ _Stored = (
     | UserMessage
     | ModelReplied
     | ToolCalled
+    | Committed
+    | CommitsPublished
     | PlanMade
     | ActionStarted
     | NodeEnded
@@ -183,10 +187,20 @@ class Journal(ReplyJournal):
                 inherited[name] = earlier.inherited.get(name, earlier.revision)
         return PlanMade(plan=plan, revision=earlier.revision + 1, inherited=inherited, by_user=True)
 
+    def pending(self) -> list[ToolCalled | Committed]:
+        """Return the planner's tool calls and commits whose changes no finished node holds yet."""
+        pending: list[ToolCalled | Committed] = []
+        for entry in self._entries:
+            if isinstance(entry, ToolCalled | Committed):
+                pending.append(entry)
+            elif isinstance(entry, NodeEnded) and entry.completed:
+                # A commit's node holds what came before it. Any other node runs after them all.
+                ids = [each.id if isinstance(each, Committed) else None for each in pending]
+                pending = pending[ids.index(entry.id) + 1 :] if entry.id in ids else []
+        return pending
+
     def pending_calls(self) -> list[ToolCalled]:
-        """Return the tool calls since a node last completed, whose changes no node holds yet."""
-        done = (n for n, e in enumerate(self._entries) if isinstance(e, NodeEnded) and e.completed)
-        return [e for e in self._entries[max(done, default=0) :] if isinstance(e, ToolCalled)]
+        return [entry for entry in self.pending() if isinstance(entry, ToolCalled)]
 
     def _index(self, entry: Entry) -> None:
         super()._index(entry)

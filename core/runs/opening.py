@@ -36,9 +36,7 @@ def open_run(services: Services, job: Job, asked: RunOpened, journal: Journal) -
     services.meter.add(journal.usage())
     services.step("Opening the workspace")
     with _state_folder(settings.home, journal, job) as state, ExitStack() as stack:
-        target: Target = (
-            InClone(job, services, state) if job.repo else InCopy(job, services, state, journal)
-        )
+        target: Target = (InClone if job.repo else InCopy)(job, services, state, journal)
         opened = target.open(begun or asked, resumed=bool(begun))
         if begun:
             services.say(f"Resuming the unfinished run {journal.id}.")

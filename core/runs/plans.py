@@ -185,6 +185,7 @@ def _adopt(run: Run, plan: Plan) -> Planned:
         "verify": current.verify,
         "title": plan.title or current.title,
         "summary": plan.summary or current.summary,
+        "remaining": current.remaining if plan.remaining is None else plan.remaining,
         "answer": plan.answer or current.answer,
         "replies": (current.replies or {}) | (plan.replies or {}) or None,
     }

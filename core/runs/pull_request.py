@@ -10,7 +10,7 @@ from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.issues import find_open
 from prefect_gitea.markdown import line
 from prefect_gitea.retry import with_retries
-from prefect_gitea.runs.description import described
+from prefect_gitea.runs.description import described, notes_title
 from prefect_gitea.runs.report import Report, without_ci_switches
 from prefect_gitea.safety.policy import Tier
 
@@ -33,16 +33,19 @@ def publish(
     if number:
         pull = repo.call("repo_get_pull_request", index=number)
     else:
-        body = described(summary, evidence)
+        body = described(summary, evidence, title=report.title)
         pull = with_retries(
             partial(_open, services, repo, opened.base, opened.branch, report.title, body)
         )
     if pull["user"]["login"] == bot:
         if follow_up and not (changed and report.plan.summary):
             summary = ""
-        wanted = {"body": described(summary, evidence, pull["body"])}
-        if not follow_up and pull["title"] != report.title and _has_our_title(repo, pull):
-            wanted["title"] = report.title
+        title = pull["title"] if notes_title(pull["body"], pull["title"]) else ""
+        if not follow_up and (title or _is_a_subject(repo, pull)):
+            title = report.title
+        keep = follow_up and report.plan.remaining is None
+        body = described(summary, evidence, pull["body"], title, keep_remaining=keep)
+        wanted = {"body": body, "title": title or pull["title"]}
         if edits := {field: text for field, text in wanted.items() if text != pull[field]}:
             repo.call("repo_edit_pull_request", index=pull["number"], **edits)
     permitted = services.policy.permission(ASK_REVIEW, Tier.MODERATE) != "no"
@@ -52,8 +55,8 @@ def publish(
     return int(pull["number"])
 
 
-def _has_our_title(repo: Gitea, pull: Any) -> bool:
-    """Tell whether no person has retitled it: a run's title is also its commit's subject."""
+def _is_a_subject(repo: Gitea, pull: Any) -> bool:
+    """Tell whether the title is a commit's subject, as the agent's is where no note says so."""
     commits = repo.each("repo_get_pull_request_commits", index=pull["number"], files=False)
     return any(each["commit"]["message"].split("\n")[0] == pull["title"] for each in commits)
 

@@ -13,7 +13,7 @@ from typing import Self
 from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.llm.messages import Usage
 from prefect_gitea.markdown import LISTED, LONGEST_PAGE, LONGEST_TEXT, code, fenced, inert, line
-from prefect_gitea.runs.description import CHECK
+from prefect_gitea.runs.description import CHECK, REMAINING
 from prefect_gitea.runs.entries import NodeEnded, RunOpened
 from prefect_gitea.runs.plan.graph import Plan, describe
 from prefect_gitea.safety.hidden import visible, without_invisible
@@ -40,6 +40,9 @@ _FENCED = re.compile(r"(^```.*?^```)", re.MULTILINE | re.DOTALL)
 _FORM = re.compile(r"^(?:#{1,6} | *[-*] \[[ xX]\]).*", re.MULTILINE)
 
 DRAWN = 40
+LONGEST_PART = 300
+SHORT_ID = 10
+"""Gitea links an id of this length to its commit."""
 LONGEST_TITLE = 255
 """Gitea's limit for a pull request."""
 _HEADING = re.compile(r"^#{1,6} +(.+)", re.MULTILINE)
@@ -97,6 +100,8 @@ class Report:
     """The repository's form for a pull request."""
     refused: Sequence[str] = ()
     """The hosts that commands or `web_fetch` were not allowed to reach."""
+    commits: Sequence[tuple[str, str]] = ()
+    """The id and the subject of each commit of the branch, oldest first."""
 
     @property
     def subject(self) -> str:
@@ -135,6 +140,7 @@ class Report:
         usage, link = self.usage, f" · [Flow run]({self.run_url})" if self.run_url else ""
         drawn = any(self.plan.parents().values()) and len(self.plan.nodes) <= DRAWN
         files = listed(self.verdict.files)
+        remaining = self.remaining()
         parts = [
             CHECK,
             warning and f"**{warning}**",
@@ -142,15 +148,30 @@ class Report:
             self.verdict.test_changes(),
             refusals(self.refused),
             files and not self.plan.summary and f"This changes {files}.",
+            self._commit_list(),
             "<details><summary>How it was made</summary>",
             drawn and _mermaid(self.plan),
             self.plan.nodes and _table(self._rows()),
             f"Tokens: {usage.input_tokens:,} input, {usage.output_tokens:,} output, "
             f"{usage.cached_tokens:,} cached{link}",
             "</details>",
-            self.opened.issue and f"Closes #{self.opened.issue}",
+            remaining and f"{REMAINING}\n\n{remaining}",
+            self.opened.issue and f"{'Part of' if remaining else 'Closes'} #{self.opened.issue}",
         ]
         return "\n\n".join(str(part) for part in parts if part)
+
+    def remaining(self) -> str:
+        """List the parts of the goal that are left for later."""
+        parts = (inert(line(part, LONGEST_PART)) for part in (self.plan.remaining or ())[:LISTED])
+        return "\n".join(f"- {part}" for part in parts if part)
+
+    def _commit_list(self) -> str:
+        rows = [
+            f"{number}. {name[:SHORT_ID]} {inert(line(subject, LONGEST_TITLE))}"
+            for number, (name, subject) in enumerate(self.commits[:LISTED], 1)
+        ]
+        more = f"\n\nAnd {len(self.commits) - LISTED:,} more." if self.commits[LISTED:] else ""
+        return "### Commits\n\n" + "\n".join(rows) + more if rows[1:] else ""
 
     def _rows(self) -> list[Sequence[str]]:
         rows: list[Sequence[str]] = [

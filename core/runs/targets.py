@@ -1,6 +1,6 @@
 """Where a run works and where its change goes: a checkout's copy, or a clone and a pull request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +11,13 @@ from prefect_gitea.runs.entries import RunOpened
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.report import Report
 from prefect_gitea.workspace.checkout import branch_name
-from prefect_gitea.workspace.patch import Limits
+from prefect_gitea.workspace.patch import Limits, Patch
 from prefect_gitea.workspace.workspace import Workspace
 
 NOTHING = "Nothing changed, so there is no commit and no pull request."
+
+Commits = Sequence[tuple[str, Patch]]
+"""The message and the patch of each commit, in order."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Target(Protocol):
     def offer_work(self) -> str:
         """Return a sentence on how to get the finished work of a run that has not delivered it."""
 
-    def deliver(self, report: Report, message: str, recheck: Callable[[], Report]) -> Delivery:
+    def deliver(self, report: Report, commits: Commits, recheck: Callable[[], Report]) -> Delivery:
         """Commit the change.
 
         `recheck` judges the files anew, after someone else's commits have changed them.

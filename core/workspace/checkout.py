@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from prefect_gitea.errors import GitError, UsageError
 from prefect_gitea.frontend import wording
 from prefect_gitea.workspace import lfs
 from prefect_gitea.workspace.git import Git
-from prefect_gitea.workspace.patch import version_of
+from prefect_gitea.workspace.patch import Patch, version_of
 
 IDENTITY = ("gitea-agent", "gitea-agent@noreply.localhost")
 COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
@@ -142,20 +143,44 @@ class Checkout:
         with self._index_of(commit, paths) as trial:
             return bool(trial.run("diff-index", "--cached", "--name-only", commit, "--"))
 
-    def commit(self, paths: Sequence[str], message: str) -> None:
-        """Commit these files alone, or finish a merge. It does nothing the second time."""
+    def commit(self, paths: Sequence[str], commits: Sequence[tuple[str, Patch]]) -> None:
+        """Make a commit of each message and patch: all, or none. A merge is finished as one.
+
+        The last takes these files as they are, whatever its patch says. Those that HEAD has
+        already are not made again.
+        """
         self._stage(self.git, paths)
-        commit = ("commit", "-q", "--cleanup=whitespace", f"--message={message}")
+        git, (last, _) = self._signed(), commits[-1]
         if self.under_way():
-            self._signed().run(*commit)
+            git.run("commit", "-q", "--cleanup=whitespace", f"--message={last}")
             return
-        # `commit --only` would compare each file with each path.
-        with self._index_of(self.git.commit_id("HEAD") or "--empty", paths) as only:
-            if only.paths("diff", "--cached", "--name-only", "--no-renames"):
-                self._signed().with_env(only.env).run(*commit)
+        head = tip = self.git.commit_id("HEAD")
+        with self._index_of(head or "--empty", ()) as index:
+            trees = [index.run("write-tree")]
+            for _, patch in commits[:-1]:
+                self._stage_patch(index, patch)
+                trees.append(index.run("write-tree"))
+            self._stage(index, paths)
+            trees.append(index.run("write-tree"))
+        made = max(number for number, tree in enumerate(trees) if tree == trees[0])
+        # Unlike `git commit`, `commit-tree` does not read this setting.
+        signs = git.run("config", "--type=bool", "--default=false", "commit.gpgSign") == "true"
+        for number, (message, _) in list(enumerate(commits))[made:]:
+            if (tree := trees[number + 1]) != trees[number]:
+                options = [*(["-p", tip] if tip else []), *["--gpg-sign"] * signs]
+                tip = git.run("commit-tree", *options, "-m", message, tree)
+        if tip and tip != head:
+            git.run("update-ref", "-m", "commit: gitea-agent", "HEAD", tip, head or "")
+
+    def subjects(self, base: str) -> list[tuple[str, str]]:
+        """The id and the subject of each commit beyond origin's branch, oldest first. No merges."""
+        shown = ("--reverse", "--topo-order", "--no-merges", "--no-show-signature")
+        beyond = f"refs/remotes/origin/{base}..HEAD"
+        log = self.git.paths("log", *shown, "--format=%H %s", beyond, "--")
+        return [(name, subject) for name, _, subject in (entry.partition(" ") for entry in log)]
 
     def catch_up(self, branch: str, began: str) -> bool:
-        """Put our commit on top of what was pushed meanwhile. True if that changed any file.
+        """Put our commits on top of what was pushed meanwhile. True if that changed any file.
 
         The work `began` at that commit. What a force push has dropped since does not come back.
         """
@@ -210,8 +235,20 @@ class Checkout:
             self._stage(git, paths)
             yield git
 
+    def _stage_patch(self, index: Git, patch: Patch) -> None:
+        """Stage versions that the files no longer have, through git's filters all the same."""
+        repository = self.git.run("rev-parse", "--absolute-git-dir")
+        with tempfile.TemporaryDirectory() as name:
+            top = Path(name).resolve()
+            root = top / self.git.run("rev-parse", "--show-prefix")
+            root.mkdir(parents=True, exist_ok=True)
+            for change in patch:
+                change.apply(root)
+            aside = {"GIT_DIR": repository, "GIT_WORK_TREE": str(top)}
+            self._stage(replace(index, root=root).with_env(aside), [c.path for c in patch])
+
     def _stage(self, git: Git, paths: Sequence[str]) -> None:
-        gone = {path for path in paths if not version_of(self.root / path)}
+        gone = {path for path in paths if not version_of(git.root / path)}
         lfs.require_for(git, present := set(paths) - gone)
         if gone:
             git.run("update-index", "--force-remove", "-z", "--stdin", stdin=gone)

@@ -50,6 +50,11 @@ class Change(BaseModel):
         packed.write(packer.flush())
         return cls(path=path, before=before, after=after, packed=packed.getvalue())
 
+    @classmethod
+    def of(cls, path: str, before: Version, mode: str, content: bytes) -> Self:
+        blob = _blob_id(io.BytesIO(content), len(content), lambda _: None)
+        return cls(path=path, before=before, after=f"{mode} {blob}", packed=zlib.compress(content))
+
     def blocks(self) -> Iterator[bytes]:
         """Yield the new content, a block at a time."""
         unpacker, packed = zlib.decompressobj(), io.BytesIO(self.packed)

@@ -12,7 +12,7 @@ import threading
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path, PurePosixPath
@@ -132,6 +132,18 @@ class Snapshot:
                     self._versions[path] = version
                 else:
                     self._versions.pop(path, None)
+
+    def hold(self, changes: Iterable[Change]) -> None:
+        """Store the versions that these changes lead to, though no file may have them now."""
+        with tempfile.TemporaryDirectory() as folder:
+            names = []
+            for number, change in enumerate(each for each in changes if each.after):
+                with Path(folder, name := str(number)).open("wb") as file:
+                    file.writelines(change.blocks())
+                names.append(name)
+            if names:
+                git = Git(Path(folder), {"GIT_DIR": str(self._folder)})
+                git.run("hash-object", "-w", "--no-filters", *names)
 
     def restore(self, paths: Collection[str]) -> None:
         known = [path for path in paths if path in self._versions]

@@ -20,7 +20,15 @@ from prefect_gitea.workspace.dependencies import (
 from prefect_gitea.workspace.git import exclude
 from prefect_gitea.workspace.ignored import IgnoredFiles
 from prefect_gitea.workspace.merge import merge
-from prefect_gitea.workspace.patch import Limits, Patch, Version, combined, size_of, version_of
+from prefect_gitea.workspace.patch import (
+    Change,
+    Limits,
+    Patch,
+    Version,
+    combined,
+    size_of,
+    version_of,
+)
 from prefect_gitea.workspace.sandbox.shell import Outcome, Shell
 from prefect_gitea.workspace.snapshot import Snapshot
 
@@ -176,7 +184,9 @@ class Workspace:
     def net_change(self, patches: Iterable[Patch]) -> Patch:
         """Combine the patches, from each file's first state to the one that it has now."""
         return tuple(
-            change.model_copy(update={"after": version_of(self.root / change.path)})
+            change
+            if change.after == version_of(self.root / change.path)
+            else Change.capture(self.root, change.path, change.before)
             for change in combined(patches)
         )
 

@@ -10,7 +10,7 @@ from prefect_gitea.agent.entries import ToolCalled
 from prefect_gitea.agent.loop import Transcript
 from prefect_gitea.agent.tools.coding import BY_SHELL, coding_tools
 from prefect_gitea.agent.tools.reading import FolderRules
-from prefect_gitea.agent.tools.toolbox import Toolbox
+from prefect_gitea.agent.tools.toolbox import Tool, Toolbox
 from prefect_gitea.llm.budget import clip_tokens, conventions_budget, prompt_budget
 from prefect_gitea.llm.messages import Model, ToolCall
 from prefect_gitea.llm.prompts import render
@@ -55,6 +55,7 @@ def work_with_tools(
     writing: bool = True,
     acting: bool = True,
     scope: Sequence[str] | None = None,
+    more: Sequence[Tool] = (),
     **options: Any,
 ) -> Transcript:
     """Run a chat with the workspace's tools until the model answers. Raises at the step limit.
@@ -72,7 +73,7 @@ def work_with_tools(
         rules=FolderRules(workspace.root.resolve(), conventions_budget(model), services.say),
         seen_by=workspace.shell,
     )
-    for tool in run.listener.tools():
+    for tool in (*run.listener.tools(), *more):
         tools.register(tool)
     tools = Toolbox("", *services.own_tools(acting), tools)
     sure_of_shell = writing and services.policy.permission(SHELL, Tier.DANGEROUS) == "yes"

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from prefect_gitea.agent.entries import UserMessage
-from prefect_gitea.agent.journal import ReplyJournal
 from prefect_gitea.agent.services import Services
 from prefect_gitea.agent.tools.toolbox import Tool
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.llm.messages import Message, Model
+from prefect_gitea.runs.journal import Journal
 from prefect_gitea.runs.plan.brief import Brief
 from prefect_gitea.verify.failure import Failure
 from prefect_gitea.workspace.codemap.code_map import CodeMap
@@ -57,7 +57,7 @@ class RunContext(Protocol):
     def services(self) -> Services: ...
 
     @property
-    def journal(self) -> ReplyJournal: ...
+    def journal(self) -> Journal: ...
 
     @property
     def workspace(self) -> Workspace: ...

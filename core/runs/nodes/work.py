@@ -12,7 +12,7 @@ from prefect_gitea.llm.messages import Reply, Request
 from prefect_gitea.runs.entries import NodeEnded
 from prefect_gitea.runs.nodes.context import RunContext
 from prefect_gitea.runs.plan.brief import Brief
-from prefect_gitea.runs.plan.graph import Node, describe
+from prefect_gitea.runs.plan.graph import Node, PatchNode, describe
 from prefect_gitea.verify.failure import AttemptError, Failure
 from prefect_gitea.workspace.attempts import Attempt
 from prefect_gitea.workspace.paths import is_protected
@@ -97,7 +97,7 @@ class NodeWork:
         It runs beside other nodes first, and again alone if they may have had a part in the result.
         """
         workspace = self.run.workspace
-        if workspace.needs_setup(scope or ()):
+        if self._needs_setup(scope or ()):
             scope = None
         with workspace.attempts.open(scope) as attempt:
             output = act(attempt)
@@ -117,7 +117,7 @@ class NodeWork:
         workspace = self.run.workspace
         if guarded := self._protected(attempt):
             return Failure(f"{guarded} is protected: the agent may not change it")
-        if workspace.needs_setup(change.path for change in attempt.patch):
+        if self._needs_setup([change.path for change in attempt.patch]):
             outcome = workspace.set_up_again()
             workspace.attempts.collect(attempt)
             # A detected set-up that failed before the change says nothing against it.
@@ -134,6 +134,19 @@ class NodeWork:
         attempt.clean = False
         outcome = workspace.test(self.node.validation)
         return None if outcome.ok else Failure.of("The validation", outcome)
+
+    def _needs_setup(self, paths: Sequence[str]) -> bool:
+        """Tell whether to install now. Of a series of commits, the last does so for all."""
+        workspace, node = self.run.workspace, self.node
+        if not isinstance(node, PatchNode):
+            return workspace.needs_setup(paths)
+        patches = [n for n in self.run.journal.planned.plan.nodes if isinstance(n, PatchNode)]
+        if node.commit and not node.validation and any(node.id in n.depends_on for n in patches):
+            return False
+        committed = [path for each in patches if each.commit for path in each.files or ()]
+        return workspace.needs_setup(paths) or (
+            workspace.needs_setup(committed) and not workspace.is_installed
+        )
 
     def _protected(self, attempt: Attempt) -> str | None:
         globs = self.run.workspace.config.protected

@@ -79,6 +79,7 @@ def _command(text: str) -> str:
 
 # YAML reads the commands `true` and `false` as booleans.
 _as_typed = BeforeValidator(lambda v: json.dumps(v) if isinstance(v, bool) else v)
+_listed = BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
 Command = Annotated[str, _as_typed, AfterValidator(_command)]
 Check = Annotated[Command | None, BeforeValidator(lambda v: None if v == "" else v)]
 WorkspacePath = Annotated[str, AfterValidator(_inside_workspace)]
@@ -94,6 +95,8 @@ class _Node(_Part):
     files: tuple[WorkspacePath, ...] | None = None
     """What the node may write. Empty means nothing; None means unknown."""
     validation: Check = None
+    commit: str | None = None
+    """The message of the commit that holds its change. Nodes with one first line share it."""
 
 
 class EditNode(_Node):
@@ -143,6 +146,8 @@ class Plan(_Part):
     """The reply to a question that came with the goal."""
     replies: dict[str, str] | None = None
     """What to say to each review comment, by its id."""
+    remaining: Annotated[tuple[str, ...] | None, _listed] = None
+    """The parts of the goal that are left for later. None leaves an earlier list as it is."""
     verify: Check = None
     nodes: tuple[Node, ...]
 

@@ -1,6 +1,6 @@
 """The investigation: the model reads, runs and edits until it has a plan or an answer.
 
-What it changed is taken out of the workspace again, and becomes the plan's first node.
+What it changed is taken out of the workspace again, and becomes the plan's first nodes.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from typing import Any
 from prefect_gitea.agent.chat import Chat
 from prefect_gitea.agent.entries import ToolCalled
 from prefect_gitea.agent.loop import Transcript
+from prefect_gitea.agent.tools.toolbox import tools_of
 from prefect_gitea.errors import ArgumentError, DeniedError, EditError, PlanError, RejectedError
 from prefect_gitea.llm.budget import clip_tokens, conventions_budget, is_small, prompt_budget
 from prefect_gitea.llm.messages import Message, Model
@@ -17,14 +18,13 @@ from prefect_gitea.llm.prompts import render
 from prefect_gitea.runs.nodes.agent import WRITING, surroundings, work_with_tools
 from prefect_gitea.runs.nodes.context import RunContext
 from prefect_gitea.runs.plan.brief import PlanRequest
-from prefect_gitea.runs.plan.graph import EditNode, Node, PatchNode, Plan
-from prefect_gitea.runs.plan.parse import MAX_BYTES
+from prefect_gitea.runs.plan.graph import EditNode, Node, Plan
+from prefect_gitea.runs.planning.patches import Patches
 from prefect_gitea.runs.planning.reply import Answer, Words, read_reply
 from prefect_gitea.runs.small_model.planning import SmallPlanner, without_copied_title
 from prefect_gitea.workspace.attempts import Attempt
 from prefect_gitea.workspace.checkout import first_free
 from prefect_gitea.workspace.codemap.failure import summarize_failure
-from prefect_gitea.workspace.snapshot import as_diff
 from prefect_gitea.workspace.trackers import AttemptTracker
 
 TRIES = 3
@@ -119,13 +119,23 @@ class Planner:
         consent = dict.fromkeys(WRITING, lambda: run.consent(ALLOW_WORK))
         policy = replace(run.services.policy, confirm_once=consent)
         acting = not small and run.may_act_unplanned
+        patches = Patches(run, attempt, request.finished)
         transcript = work_with_tools(
-            run, chat, self._model, writing=self._writing, acting=acting, policy=policy, **narrow
+            run,
+            chat,
+            self._model,
+            writing=self._writing,
+            acting=acting,
+            more=tools_of(patches) if self._writing else (),
+            policy=policy,
+            **narrow,
         )
         if transcript.truncated:
             raise PlanError("The reply was cut off at the token limit. Plan fewer nodes.")
         run.workspace.attempts.collect(attempt)
-        reply = read_reply(transcript.text, request.finished, changed=bool(attempt.patch))
+        reply = read_reply(
+            transcript.text, request.finished, bool(attempt.patch), patches.commit_ids()
+        )
         if not isinstance(reply, Plan):
             return reply
         if reply.answer and not (
@@ -137,23 +147,10 @@ class Planner:
         if request.brief.failure and request.check:
             nodes = _passable(nodes, request.check)
             nodes = small.mended(nodes, request.check) if small else nodes
-        if attempt.patch:
-            first = self._patch_node(attempt, {node.id for node in reply.nodes})
-            after = ({"depends_on": (first.id, *node.depends_on)} for node in nodes)
-            nodes = [first, *(n.model_copy(update=a) for n, a in zip(nodes, after, strict=True))]
+        if own := patches.nodes({node.id for node in reply.nodes}):
+            after = ({"depends_on": (own[-1].id, *node.depends_on)} for node in nodes)
+            nodes = [*own, *(n.model_copy(update=a) for n, a in zip(nodes, after, strict=True))]
         return reply.model_copy(update={"nodes": (*request.finished, *nodes)})
-
-    def _patch_node(self, attempt: Attempt, taken: set[str]) -> PatchNode:
-        fits = sum(len(c.packed) for c in attempt.patch if not c.before) <= MAX_BYTES // 2
-        diff = as_diff(attempt.patch, self._run.workspace.snapshot) if fits else ""
-        if not fits or len(diff) > MAX_BYTES // 2:
-            largest = max(attempt.patch, key=lambda change: len(change.packed)).path
-            raise PlanError(
-                f"Your changes are too large for a plan; the largest is {largest}. Undo what a "
-                'command made, and leave that to "nodes": [{"command": "..."}].'
-            )
-        files = tuple(change.path for change in attempt.patch)
-        return PatchNode(id=first_free("patch", taken.__contains__), diff=diff, files=files)
 
     def _guess(self) -> Plan | None:
         """Fall back on one edit of the files that the goal and the failure name."""
@@ -168,9 +165,8 @@ class Planner:
 
 def _meant(attempt: Attempt, transcript: Transcript) -> bool:
     """Tell whether the model set out to change files, and did not just leave new ones behind."""
-    wrote = any(
-        call.tool_name in ("write", "edit") and not call.is_error for call in transcript.calls
-    )
+    tools = ("write", "edit", "commit")
+    wrote = any(call.tool_name in tools and not call.is_error for call in transcript.calls)
     return wrote or any(change.before for change in attempt.patch)
 
 

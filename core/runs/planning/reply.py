@@ -46,11 +46,14 @@ Words = Answer | Blocked | Question
 """A reply that is no plan."""
 
 
-def read_reply(text: str, finished: Sequence[Node] = (), changed: bool = False) -> Plan | Words:
+def read_reply(
+    text: str, finished: Sequence[Node] = (), changed: bool = False, taken: Collection[str] = ()
+) -> Plan | Words:
     """Read the plan or the answer in a reply. Raise PlanError, for the model, if in doubt.
 
     `finished` are the nodes of earlier plans, which a new one may name or repeat. If the model has
-    `changed` files itself, that is a plan whatever else it says.
+    `changed` files itself, that is a plan whatever else it says. No node gets an id that is
+    `taken`.
     """
     data = json_object(text, *KEYS)
     if data is None and not (changed and text.strip() == "{}"):
@@ -73,7 +76,7 @@ def read_reply(text: str, finished: Sequence[Node] = (), changed: bool = False) 
         raise PlanError('"nodes" must be a list of objects.')
     nodes = [_node(node) for node in listed]
     nodes = [node for node in nodes if not any(_repeats(node, done) for done in finished)]
-    _make_ids_unique(nodes, {node.id for node in finished})
+    _make_ids_unique(nodes, {*taken, *(node.id for node in finished)})
     earlier = [node.model_dump(mode="json") for node in finished]
     fields = _fields(data, Plan.model_fields, "The plan")
     fields.pop("goal", None)  # The goal is the user's to state.
