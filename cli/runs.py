@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
-from itertools import islice
 from typing import Any
 from uuid import UUID
 
@@ -25,7 +24,7 @@ from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.responses import suppress_status
 from prefect_gitea.markdown import line
 from prefect_gitea.settings import Settings
-from prefect_gitea.tasks.history import Listed, listed, read_story
+from prefect_gitea.tasks.history import Listed, linked, listed, opened_pull, read_story
 
 LISTED = 50
 UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -58,27 +57,65 @@ def totals(rows: Sequence[Listed], merged: Mapping[str, bool]) -> list[str]:
 
     A resumed run counts once, as its last flow run.
     """
-    runs = {row.run: row for row in sorted(rows, key=lambda row: (row.tokens, row.time))}
+    runs = _whole_runs(rows)
     groups: dict[str, list[Listed]] = defaultdict(list)
-    for row in sorted(runs.values(), key=lambda row: (row.repo or "").lower()):
+    for row in sorted(runs, key=lambda row: (row.repo or "").lower()):
         groups[(row.repo or "(a folder)").lower()].append(row)
     if len(groups) > 1:
-        groups["all"] = list(runs.values())
+        groups["all"] = runs
     table = [("repository", "runs", "failed", "tokens", "cost", "pull requests merged")]
     for name, group in groups.items():
         pulls = [merged[url] for url in _own_pulls(group) if url in merged]
-        costs = [row.cost for row in group if row.cost is not None]
-        unpriced = any(row.tokens and row.cost is None for row in group)
         table.append(
             (
                 name,
                 f"{len(group):,}",
                 f"{sum(row.state in ('Failed', 'Crashed', 'GaveUp') for row in group):,}",
-                f"{sum(row.tokens for row in group):,}",
-                f"{'over ' * unpriced}{_dollars(sum(costs))}" if costs else "-",
+                *_spent(group),
                 f"{sum(pulls)} of {len(pulls)} ({sum(pulls) / len(pulls):.0%})" if pulls else "-",
             )
         )
+    return _aligned(table)
+
+
+def merged_costs(history: Sequence[Listed], merged: Mapping[str, bool]) -> list[str]:
+    """Return a table of what each merged pull request cost, with all runs that led to it.
+
+    An earlier pull request for its goal that was not merged is a failed attempt too.
+    """
+    opening = sorted(filter(opened_pull, history), key=lambda row: row.time, reverse=True)
+    counts_for: dict[object, Listed] = {}
+    next_merged: dict[object, Listed] = {}
+    for row in opening:
+        if is_merged := merged.get(row.pull_request_url or ""):
+            next_merged[row.goal] = counts_for.setdefault(row.pull, row)
+        elif is_merged is False and row.goal in next_merged:
+            counts_for[row.pull] = next_merged[row.goal]
+    groups: dict[Listed, list[Listed]] = defaultdict(list)
+    for row in _whole_runs(history):
+        if row.pull in counts_for:
+            groups[counts_for[row.pull]].append(row)
+    table = [("merged", "issue", "runs", "tokens", "cost")]
+    for pull, group in sorted(groups.items(), key=lambda item: item[0].pull):
+        name, issue = f"{pull.repo}#{pull.pull_request}", f"#{pull.issue}" if pull.issue else "-"
+        table.append((name, issue, f"{len(group):,}", *_spent(group)))
+    return ["", *_aligned(table)] if groups else []
+
+
+def _whole_runs(rows: Sequence[Listed]) -> list[Listed]:
+    """Keep the last flow run of each resumed run, which has the cost of them all."""
+    ordered = sorted(rows, key=lambda row: (row.tokens, row.time))
+    return list({row.run: row for row in ordered}.values())
+
+
+def _spent(runs: Sequence[Listed]) -> tuple[str, str]:
+    costs = [row.cost for row in runs if row.cost is not None]
+    unpriced = any(row.tokens and row.cost is None for row in runs)
+    cost = f"{'over ' * unpriced}{_dollars(sum(costs))}" if costs else "-"
+    return f"{sum(row.tokens for row in runs):,}", cost
+
+
+def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
     first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
     return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in table]
 
@@ -87,17 +124,22 @@ def _list(
     client: SyncPrefectClient, settings: Settings, since: datetime | None, as_json: bool
 ) -> str:
     repo = (settings.repo or "").strip().lower()
-    found = (row for row in listed(client, since) if repo in ("", (row.repo or "").lower()))
-    rows = list(islice(found, None if since else LISTED))
-    merged = _merged(_own_pulls(rows), settings)
+    # All of it, since work on a pull request may have begun before the period.
+    history = linked([row for row in listed(client) if repo in ("", (row.repo or "").lower())])
+    rows = [row for row in history if row.time >= since] if since else history[:LISTED]
+    urls = {row.pull: row.pull_request_url or "" for row in history if opened_pull(row)}
+    goals, pulls = {row.goal for row in rows}, {row.pull for row in rows}
+    related = [row for row in history if row.goal in goals or row.pull in pulls]
+    merged = _merged(_own_pulls(related), settings)
     if as_json:
-        facts = [_facts(row) | {"merged": merged.get(row.pull_request_url or "")} for row in rows]
+        facts = [_facts(row) | {"merged": merged.get(urls.get(row.pull, ""))} for row in rows]
         return json.dumps(facts, indent=2)
     if not rows:
         return "No such runs." if repo or since else "No runs yet."
     cut = [f"These are the last {LISTED}. --since lists all of a period."]
     footer = cut * (not since and len(rows) == LISTED)
-    return "\n".join([*map(_row, rows), "", *totals(rows, merged), *footer])
+    tables = [*totals(rows, merged), *merged_costs(history, merged)]
+    return "\n".join([*map(_row, rows), "", *tables, *footer])
 
 
 def _story(client: SyncPrefectClient, id: UUID, prompts: bool, as_json: bool) -> str:
@@ -106,6 +148,8 @@ def _story(client: SyncPrefectClient, id: UUID, prompts: bool, as_json: bool) ->
     except ObjectNotFound:
         raise UsageError(f"There is no flow run {id} on this Prefect server.") from None
     row = Listed.of(run, client.read_flow(run.flow_id).name)
+    if as_json:
+        row = linked([row, *listed(client)])[0]
     story = read_story(client, id, prompts)
     if as_json:
         entries = [asdict(each) | {"time": each.time.isoformat()} for each in story]
@@ -142,8 +186,7 @@ def _dollars(cost: float) -> str:
 
 
 def _own_pulls(rows: Sequence[Listed]) -> set[str]:
-    """Return the pull requests that were made for a goal. Other flows also work on people's."""
-    return {row.pull_request_url for row in rows if row.pull_request_url and row.flow == "solve"}
+    return {row.pull_request_url or "" for row in rows if opened_pull(row)}
 
 
 def _merged(urls: set[str], settings: Settings) -> dict[str, bool]:

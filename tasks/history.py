@@ -1,7 +1,8 @@
 """Past, running and queued flow runs, as the Prefect server knows them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import count
 from typing import Any, Self
@@ -39,11 +40,23 @@ class Listed:
     reason: str | None
     """Why it failed, or what it waits for."""
     pull_request_url: str | None
+    issue: int | None = None
+    pull_request: int | None = None
+
+    @property
+    def goal(self) -> tuple[str, int | str]:
+        """The same for all attempts at one issue, or at one goal in words."""
+        return (self.repo or "").lower(), self.issue or self.name
+
+    @property
+    def pull(self) -> tuple[str, int | None]:
+        return (self.repo or "").lower(), self.pull_request
 
     @classmethod
     def of(cls, run: FlowRun, flow: str) -> Self:
         labels = run.labels
         repo = labels.get(REPO) or run.parameters.get("repo")
+        url = str(labels.get(PULL_REQUEST, ""))
         return cls(
             id=str(run.id),
             run=str(labels.get(JOURNAL) or run.id),
@@ -55,7 +68,9 @@ class Listed:
             tokens=int(labels.get(TOKENS, 0)),
             cost=float(labels[COST]) if COST in labels else None,
             reason=_reason(run),
-            pull_request_url=str(labels.get(PULL_REQUEST, "")) or None,
+            pull_request_url=url or None,
+            issue=_number(run.parameters.get("issue")),
+            pull_request=_number(run.parameters.get("pr") or url.rpartition("/")[2]),
         )
 
 
@@ -68,9 +83,9 @@ class Line:
     text: str
 
 
-def listed(client: SyncPrefectClient, since: datetime | None = None) -> Iterator[Listed]:
+def listed(client: SyncPrefectClient) -> Iterator[Listed]:
     """Yield our flow runs, the latest first. A schedule's ticks that are not due are left out."""
-    wanted: dict[str, Any] = {"tags": {"all_": [TAG]}, "expected_start_time": {"after_": since}}
+    wanted: dict[str, Any] = {"tags": {"all_": [TAG]}}
     flows, seen = dict[UUID, str](), set[UUID]()
     for offset in count(step=PAGE):
         page = client.read_flow_runs(
@@ -91,6 +106,33 @@ def listed(client: SyncPrefectClient, since: datetime | None = None) -> Iterator
             return
 
 
+def linked(rows: Sequence[Listed]) -> list[Listed]:
+    """Fill in each row's issue and pull request from the others.
+
+    A follow-up or a review has the issue of its pull request. An attempt that opened no pull
+    request has the next one that was opened for its goal.
+    """
+    opening = sorted((row for row in rows if opened_pull(row)), key=lambda row: row.time)
+    issues = {row.pull: row.issue for row in opening if row.issue}
+    later: dict[object, list[Listed]] = defaultdict(list)
+    for row in opening:
+        later[row.goal].append(row)
+        later[row.run].append(row)
+
+    def filled(row: Listed) -> Listed:
+        following = (each for each in later[row.run] + later[row.goal] if each.time >= row.time)
+        if not row.pull_request and (found := next(following, None)):
+            row = replace(row, pull_request=found.pull_request)
+        return replace(row, issue=row.issue or issues.get(row.pull))
+
+    return list(map(filled, rows))
+
+
+def opened_pull(row: Listed) -> bool:
+    """Tell whether a run made a pull request for a goal. Other flows also work on people's."""
+    return bool(row.pull_request_url) and row.flow == "solve"
+
+
 def read_story(client: SyncPrefectClient, run: UUID, prompts: bool = False) -> list[Line]:
     """Return the flow run's log in order, and with `prompts` all that its models were sent."""
     own, lines = LogFilter.model_validate({"flow_run_id": {"any_": [run]}}), list[Line]()
@@ -103,6 +145,11 @@ def read_story(client: SyncPrefectClient, run: UUID, prompts: bool = False) -> l
         kept = read_prompts(client, run)
         lines += [Line(time, task, f"The model is sent:\n{text}") for time, task, text in kept]
     return sorted(lines)
+
+
+def _number(given: object) -> int | None:
+    """A flow run keeps its parameters as they were given, also those that it then refused."""
+    return int(str(given)) if str(given).isdecimal() else None
 
 
 def _reason(run: FlowRun) -> str | None:

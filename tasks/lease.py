@@ -181,6 +181,7 @@ class Lease:
             }
             # A retried flow run keeps what it knew, until it knows again.
             known = {label: value for label, value in facts.items() if value}
+            known |= {COST: 0.0} if facts[COST] == 0 else {}  # Free is not unknown.
             RunStorage(self._client, self._run.id).label(self._labels | known)
 
     def end_as(self, state: State[None]) -> None:

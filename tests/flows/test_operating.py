@@ -99,7 +99,9 @@ def test_a_failed_run_tells_its_story_and_its_resumption_counts_once(
     assert f"({done.pull_request_url})" in artifacts(client, done)["pull-request"]
     eventually(lambda: gitea.repo(repo).call("repo_get_pull_request", index=1)["mergeable"])
     gitea.repo(repo).call("repo_merge_pull_request", index=1, do="merge")
-    newest, older, reason, _, _, total = runs("--repo", repo.upper(), "--since", "1h").splitlines()
+    lines = runs("--repo", repo.upper(), "--since", "1h").splitlines()
+    newest, older, reason, _, _, total, _, _, merged = lines
+    assert merged.split() == [f"{repo}#1", "-", "1", "660", "-"]
     assert done.pull_request_url in newest and failed.flow_run_id in older and why in reason
     assert total.split() == [repo, "1", "0", "660", "-", "1", "of", "1", "(100%)"]
 
