@@ -175,13 +175,10 @@ def test_a_crash_a_lost_answer_and_a_strangers_marker_leave_one_review(
     own.call("repo_create_pull_review", index=1, event="PENDING", body=marker, comments=half)
     with gitea_proxy(gitea.url) as proxy:
         monkeypatch.setenv("GITEA_URL", proxy.url)
-
-        def respond(request):
-            # Five reads and the removal of the pending review come before the post.
-            proxy.faults += [None] * 6 + [DROP]
-            return found(("a.py", 20, "Zero."))
-
-        model.respond = respond
+        proxy.intercept = lambda method, path: (
+            DROP if method == "POST" and path.endswith("/reviews") else None
+        )
+        model.script(found(("a.py", 20, "Zero.")))
         review(pull.name, 1)
 
     assert "".join(method for method, _ in proxy.requests).count("DELETEPOSTGET") == 1
