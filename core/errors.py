@@ -6,6 +6,7 @@ AgentError                  the work failed (exit status 1)
 │   └── ArgumentError       a tool or action that is unknown, or was given wrong arguments
 ├── EditError               an edit that cannot be applied
 ├── RejectedError           the model's work did not hold, so its replies are not served again
+├── ServiceError            a server that a command needs beside it cannot start
 ├── GitError
 ├── GiteaError              Gitea refused a request, or could not be reached
 ├── ModelError              the model's endpoint failed
@@ -105,6 +106,10 @@ class BlockedError(AgentError):
 
 
 class BudgetError(AgentError):
+    pass
+
+
+class ServiceError(AgentError):
     pass
 
 
