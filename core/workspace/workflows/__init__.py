@@ -1,0 +1,1 @@
+"""Reading a repository's workflows as a recipe. `reading.py` is the way in."""

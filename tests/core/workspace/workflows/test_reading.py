@@ -1,0 +1,325 @@
+import os
+import subprocess
+from textwrap import dedent, indent
+from types import SimpleNamespace
+
+import pytest
+
+from prefect_gitea.workspace.recipe import Service
+from prefect_gitea.workspace.workflows.reading import read_workflows
+
+PATH = ".gitea/workflows/ci.yml"
+
+
+def read(files, said=None, **given):
+    files = {PATH: files} if isinstance(files, str) else files
+    tree = SimpleNamespace(paths=set(files), read=lambda path: dedent(files.get(path, "")))
+    return read_workflows(tree, pytest.fail if said is None else said.append, **given)
+
+
+def workflow(steps, job="", on="pull_request"):
+    body = f"runs-on: ubuntu-latest\n{dedent(job)}\nsteps:\n{dedent(steps)}"
+    return f"on: {on}\njobs:\n  ci:\n{indent(body, '    ')}\n"
+
+
+def script(text):
+    return workflow(f"- run: |\n{indent(dedent(text), '    ')}")
+
+
+def commands(recipe):
+    return [check.command for check in recipe.checks if not check.left_to_ci] if recipe else []
+
+
+def left(recipe):
+    return [check.left_to_ci for check in recipe.checks if check.left_to_ci]
+
+
+def run(check, root):
+    folder, env = root / check.folder, os.environ | check.env
+    folder.mkdir(exist_ok=True)
+    return subprocess.run(["bash", "-c", check.command], cwd=folder, env=env, capture_output=True)
+
+
+def test_installs_are_the_set_up_and_each_linter_and_test_is_a_check():
+    steps = """
+    - uses: https://github.com/actions/checkout@v4
+    - uses: actions/setup-python@v5
+      with: {python-version: 3.10}
+    - run: sudo apt-get install -y libpq-dev vim && pip install -r r.txt
+    - run: |
+        ruff check .
+        mypy
+    - name: Test
+      run: cd api && pytest -q
+      env: {MODE: test}
+    """
+    recipe = read(workflow(steps))
+    assert recipe.tools == ("python=3.10", "libpq")
+    assert recipe.setup.startswith("python3 -m venv .venv") and "apt" not in recipe.setup
+    assert recipe.setup.endswith(" && pip install -r r.txt")
+    assert [(c.name, c.command, c.folder, c.env) for c in recipe.checks] == [
+        ("ci: ruff check .", "ruff check .", ".", {}),
+        ("ci: mypy", "mypy", ".", {}),
+        ("ci: Test", "pytest -q", "api", {"MODE": "test"}),
+    ]
+    assert recipe.env == {"MODE": "test"}
+
+
+@pytest.mark.parametrize(
+    ("written", "installed"),
+    [
+        ("npm ci", "npm install"),
+        ("uv sync --locked --group a", "uv sync --group a --inexact"),
+        ("pip install '.[test]' x", "pip install -e '.[test]' x"),
+        ("python -m pip install -e . -r ./r.txt", "python -m pip install -e . -r ./r.txt"),
+        ("pip install \\\n  -e \\\n  .", "pip install -e ."),
+        ("yarn --frozen-lockfile", "YARN_ENABLE_IMMUTABLE_INSTALLS=false yarn"),
+        ("if [ -f r ]; then pip install --user .; fi", "then pip install -e .; fi'"),
+        ("npm i; mkdir data", "npm i && mkdir -p data"),
+        ("uv run --group a pytest", "uv sync --group a --inexact"),
+        ("tox -e lint", "tox -e lint --develop --notest"),
+    ],
+)
+def test_an_install_can_run_again_and_follows_the_code(written, installed):
+    assert read(script(f"{written}\nmake test")).setup.endswith(installed)
+
+
+@pytest.mark.parametrize(
+    ("text", "checks"),
+    [
+        ("make db\nmake lint\npytest", ["make db && make lint", "make db && pytest"]),
+        ("npm test\nnpm run build", ["npm test", "npm run build"]),
+        ("./test.sh\nmypy\ncoverage report", ["./test.sh && coverage report", "mypy"]),
+        ("set -ex\necho hi\npython --version\n. .venv/bin/activate\npytest", ["pytest"]),
+        ("python manage.py check --deploy", ["python manage.py check --deploy"]),
+        ("make gen\ngit diff --exit-code\npytest", ["make gen && pytest"]),
+    ],
+)
+def test_a_check_has_the_commands_that_prepare_for_it(text, checks):
+    assert commands(read(script(text))) == checks
+
+
+@pytest.mark.parametrize(
+    ("text", "passes"),
+    [
+        ("false\n./absent || true", False),
+        ("x=1\n[ $x = 2 ]\necho done", False),
+        ("x=1\n[ $x = 1 ]", True),
+        ("set -o pipefail\nfalse | cat", False),
+        ("false | cat", True),
+        ("set +e\nfalse\n[ $? = 1 ]", True),
+        ("for a in 1 2; do\n  test $a = 2\ndone", False),
+        ("cat > f <<END\na && b\nEND\ngrep -q 'a && b' f  # a comment", True),
+        ("sleep 0.1 &\ntest -d .", True),
+        ("test -f absent && exit 1\ntest -d .", True),
+    ],
+)
+def test_a_script_ends_as_it_would_on_a_runner(text, passes, tmp_path):
+    assert all(run(c, tmp_path).returncode == 0 for c in read(script(text)).checks) is passes
+
+
+def test_variables_reach_later_steps_through_a_composite_action(tmp_path):
+    action = """
+    inputs: {word: {default: own}, other: {default: kept}}
+    runs:
+      using: composite
+      steps:
+        - shell: bash
+          run: |
+            echo "FIXED=${{ inputs.word }} ${{ inputs.other }}" >> $GITHUB_ENV
+            echo "FOUND=$(basename "$PWD")" >> "$GITHUB_ENV"
+            echo "$PWD/bin" >> $GITHUB_PATH
+    """
+    steps = """
+    - uses: ./.gitea/prepare
+      with: {word: given}
+    - if: env.FIXED != 'given kept'
+      run: exit 1
+    - run: sh -c 'echo "$FIXED|$FOUND|${PATH%%:*}|$TOP|$JOB|$PWD"'
+      env: {TOP: "${{ github.workspace }}/it's"}
+    """
+    job = "env: {JOB: a $b}\ndefaults: {run: {working-directory: web}}"
+    (check,) = read({PATH: workflow(steps, job), ".gitea/prepare/action.yml": action}).checks
+    seen = ["given kept", tmp_path.name, f"{tmp_path}/bin", f"{tmp_path}/it's", "a $b"]
+    assert run(check, tmp_path).stdout.decode().strip().split("|") == [*seen, f"{tmp_path}/web"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["github.event.pull_request.title", "github.base_ref", "toJSON(github.event)", "env.TITLE"],
+)
+def test_a_persons_text_never_becomes_shell(source):
+    steps = f"- run: pytest -k '${{{{ {source} }}}}'"
+    job = "env:\n  TITLE: ${{ github.event.pull_request.body }}"
+    recipe = read(workflow(steps, job), branch="$(touch${IFS}x)")
+    assert not commands(recipe) and left(recipe)[0].startswith("it needs `github.")
+    assert "touch" not in recipe.model_dump_json()
+
+
+@pytest.mark.parametrize(
+    ("on", "paths"),
+    [
+        ("[push]", ()),
+        ("{push: {branches: ['**', '!main']}}", ()),
+        ("{push: {branches-ignore: [main]}}", ()),
+        ("{pull_request: {branches: ['ma*'], paths: ['a/**', '!a/b']}}", ("a/**", "!a/b")),
+        ("{pull_request: {paths-ignore: ['**.md']}}", ("**", "!**.md")),
+        ("{push: {branches: [main]}}", None),
+        ("{push: {tags: ['*']}}", None),
+        ("{pull_request: {branches: [next]}}", None),
+        ("{pull_request: {types: [closed]}}", None),
+        ("[pull_request_target, workflow_dispatch]", None),
+    ],
+)
+def test_only_what_a_pull_request_starts_is_read(on, paths):
+    recipe = read(workflow("- run: pytest", on=on))
+    assert (recipe and recipe.checks[0].paths) == paths
+
+
+def test_a_job_that_only_the_push_starts_is_read_once():
+    condition = "if: github.event_name == 'push' && github.ref != 'refs/heads/main'"
+    for job in (condition, ""):
+        assert commands(read(workflow("- run: pytest", job, "[push, pull_request]"))) == ["pytest"]
+
+
+@pytest.mark.parametrize(("forgejo", "command"), [(True, "./forgejo"), (False, "./gitea")])
+def test_one_folder_counts_as_on_the_server(forgejo, command):
+    files = {f".{n}/workflows/a.yaml": script(f"./{n}") for n in ("github", "gitea", "forgejo")}
+    assert commands(read(files, is_gitea=lambda: not forgejo)) == [command]
+
+
+@pytest.mark.parametrize(
+    ("step", "job", "reason", "runs"),
+    [
+        ("uses: acme/tool@v1", "", "it uses the action acme/tool", ["mypy"]),
+        ("run: docker build .", "", "it needs a container", ["mypy"]),
+        ("run: ./login ${{ secrets.KEY }}", "", "it needs `secrets.KEY`", ["mypy"]),
+        ("uses: codecov/codecov-action@v4", "", "it uses the action codecov", ["mypy", "pytest"]),
+        ("{run: ./a, if: vars.A}", "", "it depends on `vars.A`", ["mypy"]),
+        ("run: ./a", "container: acme/image", "it needs a container", []),
+        ("run: ./a", "services: {s: {image: 'solr:9'}}", "it needs a container of solr", []),
+        ("run: ./a", "env: {A: '${{ secrets.A }}'}", "it needs `secrets.A`", []),
+        ("run: ./a", "environment: production", "it publishes", []),
+        ("run: twine upload ${{ secrets.A }}", "", "it publishes", []),
+        ("run: ./scripts/deploy.sh", "", "it publishes", []),
+        ("run: pnpm -r publish", "", "it publishes", []),
+        ("uses: pypa/gh-action-pypi-publish@v1", "", "it publishes", []),
+    ],
+)
+def test_what_cannot_run_here_is_named(step, job, reason, runs):
+    recipe = read(workflow(f"- run: mypy\n- {step}\n- run: pytest", job))
+    assert commands(recipe) == runs
+    assert [each[: len(reason)] for each in left(recipe)] == [reason]
+
+
+def test_steps_that_a_pull_request_skips_or_may_fail_are_no_checks():
+    steps = """
+    - {run: npm publish, if: "startsWith(github.ref, 'refs/tags/')"}
+    - {run: pylint, continue-on-error: true}
+    - {run: mypy, continue-on-error: true, id: types}
+    - {run: exit 1, if: "steps.types.outcome == 'failure'"}
+    - {run: ./debug, if: failure()}
+    """
+    assert [check.command for check in read(workflow(steps)).checks] == ["mypy"]
+
+
+def test_the_entry_of_a_matrix_is_on_linux_and_agrees_with_the_other_jobs():
+    python = "- uses: actions/setup-python@v5\n  with: {python-version: '%s'}\n- run: %s"
+    matrix = """
+    strategy:
+      matrix:
+        os: [windows-latest, ubuntu-latest]
+        py: ['3.13', '3.12', '3.11']
+        exclude: [{os: ubuntu-latest, py: '3.13'}]
+        include: [{py: '3.11', flag: -x}]
+    """
+    tests = workflow(python % ("${{ matrix.py }}", "pytest ${{ matrix.flag }}"), matrix)
+    tests = tests.replace("runs-on: ubuntu-latest", "runs-on: ${{ matrix.os }}")
+    recipe = read({PATH: tests, ".gitea/workflows/lint.yml": workflow(python % ("3.11", "mypy"))})
+    assert (recipe.tools, commands(recipe)) == (("python=3.11",), ["pytest -x", "mypy"])
+    assert left(recipe) == ["one entry of a matrix runs here"]
+
+
+def test_a_filter_in_another_job_and_a_called_workflow_are_followed():
+    caller = """
+    on: pull_request
+    jobs:
+      changes:
+        outputs: {web: "${{ steps.f.outputs.web }}"}
+        steps:
+          - {uses: dorny/paths-filter@v3, id: f, with: {filters: "web: ['web/**']"}}
+      web:
+        needs: changes
+        if: needs.changes.outputs.web == 'true'
+        uses: ./.gitea/workflows/called.yml
+        with: {task: lint}
+      all:
+        needs: web
+        steps: [{run: "test ${{ needs.web.result }} = success"}]
+    """
+    called = workflow("- run: make ${{ inputs.task }}", on="workflow_call")
+    (check,) = read({PATH: caller, ".gitea/workflows/called.yml": called}).checks
+    assert (check.name, check.command, check.paths) == (
+        "ci/web: make lint",
+        "make lint",
+        ("web/**",),
+    )
+
+
+def test_services_come_from_the_job_or_from_compose():
+    job = """
+    services:
+      db:
+        image: docker.io/library/postgres:16-alpine
+        env: {POSTGRES_USER: app, POSTGRES_PASSWORD: 1234}
+        ports: ['5433:5432']
+    """
+    steps = """
+    - run: docker compose up -d cache mail && ruff check
+    - run: pytest --port ${{ job.services.db.ports[5432] }}
+    """
+    compose = "services: {cache: {image: 'redis:${V:-6}'}, mail: {image: axllent/mailpit}, app: {}}"
+    recipe = read({PATH: workflow(steps, job), "compose.yml": compose, ".env": "V=7\n"})
+    lint, tests = recipe.checks
+    assert (lint.services, tests.command) == ((), "pytest --port 5433")
+    assert tests.services == recipe.services
+    assert recipe.services == (
+        Service(spec="postgresql=16", host="db", port=5433, user="app", password="1234"),
+        Service(spec="redis=7", host="cache", port=6379),
+    )
+
+
+def test_each_local_hook_of_pre_commit_is_a_check():
+    hooks = """
+    repos:
+      - {repo: "https://example.com/hooks", hooks: [{id: typos}]}
+      - {repo: local, hooks: [{id: mypy}, {id: slow, stages: [manual]}]}
+    """
+    recipe = read(
+        {PATH: workflow("- uses: pre-commit/action@v3"), ".pre-commit-config.yaml": hooks}
+    )
+    assert [check.name for check in recipe.checks] == ["ci: mypy", "ci: pre-commit"]
+    assert "SKIP=mypy pre-commit run" in recipe.checks[1].command
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("on: push\njobs:\n\ta: 1", ":3: found character"),
+        ("on: push\non: push", ":2: `on` is given twice"),
+        ("on: push\njobs: [a]", ":2: `jobs` must be a mapping"),
+        ("on: push\njobs:\n  a:\n    needs: b", ":4: there is no job `b`"),
+        ("on: push\njobs:\n  a:\n    steps:\n      - name: x", ":5: a step needs"),
+        (workflow("- run: a ${{ 1 + 1 }}"), ":7: the expression `1 + 1` cannot have `+`"),
+        (workflow("- run: a ${{ b"), ":7: `${{` is not closed"),
+        ("a: &a [*a]", ":1: it is too large"),
+        (BOMB, "it is too large"),
+        ("o\0n\0", ":1: it is not UTF-8"),
+    ],
+)
+def test_a_workflow_that_cannot_be_read_is_named_with_its_line(text, message):
+    assert read(text, said := []) is None
+    assert said[0].startswith(f"Cannot read {PATH}:") and message in said[0]
