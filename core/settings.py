@@ -209,6 +209,12 @@ class Settings(Options):
     repository: Annotated[tuple[OperatorRules, ...], BeforeValidator(read_tables)] = option(
         (), RUN, "Rules for repositories, as JSON with match, setup, verify and protected."
     )
+    conda_mirror: str | None = option(
+        None,
+        RUN.via(Route.WORKER),
+        "The URL of a mirror of conda-forge, for toolchains and services.",
+        pattern=r"^(https?|file)://\S+$",
+    )
     store_megabytes: int = option(
         10_000, RUN, "The size limit of the kept mirrors and dependencies.", ge=0
     )

@@ -23,6 +23,7 @@ from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace import relocation
 from prefect_gitea.workspace.clone import Clone, remote_of
+from prefect_gitea.workspace.recipe import Recipe
 from prefect_gitea.workspace.sandbox.bubblewrap import probe
 from prefect_gitea.workspace.sandbox.shell import CANNOT_START, TIMED_OUT, Outcome, Shell
 from prefect_gitea.workspace.shell import open_shell
@@ -85,6 +86,7 @@ class Trees:
         )
         """Why no command may run. Empty if they may."""
         self._setup: str | None = None
+        self._recipe = Recipe()
         self._base_failed = not self.objection and not self._set_up(clone, pull.base)
         self._builds = {pull.base: self._keep(state, pull.base)}
         self._building = threading.Lock()
@@ -138,6 +140,7 @@ class Trees:
             if not self.objection:
                 opening = open_shell(clone.root, state, settings, services.stop, services.emit)
                 shell = stack.enter_context(opening)
+                shell.use(self._recipe)
             # Submodules stay as the base has them: the change could name a private repository.
             clone.checkout.start(BRANCH, commit)
             yield Tree(clone.root, shell)
@@ -156,7 +159,7 @@ class Trees:
     def _set_up(self, clone: Clone, base: str) -> bool:
         """Run the base's `setup`. Returns False if it failed, which a review can do without."""
         with clone.open(base, untouched=True) as workspace:
-            self._setup = workspace.config.setup
+            self._setup, self._recipe = workspace.config.setup, workspace.config.recipe
             return try_set_up(self._services, workspace)
 
 

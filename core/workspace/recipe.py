@@ -18,6 +18,8 @@ class Service(BaseModel):
     user: str | None = None
     password: str | None = None
     database: str | None = None
+    root_password: str | None = None
+    """MySQL's, where `user` is another."""
 
 
 class CheckSpec(BaseModel):
@@ -31,6 +33,8 @@ class CheckSpec(BaseModel):
     folder: str = "."
     env: dict[str, str] = {}
     services: tuple[Service, ...] = ()
+    offline: bool = False
+    """It does not reach even the registries."""
     paths: tuple[str, ...] = ()
     """Globs of the files that can affect it, of which a later `!glob` takes some out."""
     left_to_ci: str | None = None

@@ -57,6 +57,7 @@ class Workspace:
         roll_back_crash(root, state)
         self.root = root
         self.shell = shell
+        shell.use(config.recipe)
         self.config = config
         self.cache = cache
         self.restore_ignored = restore_ignored

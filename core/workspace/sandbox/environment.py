@@ -70,8 +70,13 @@ LOGINS = ("pip.conf", ".condarc", "condarc", "etc/npmrc", "conf/settings.xml")
 """Where an installation may keep the login of a registry."""
 
 
-def environment(root: Path, home: Path, settings: Settings, *, setup: bool) -> dict[str, str]:
-    """Build the variables of a command in `root`. A clone lies beside its run's HOME."""
+def environment(
+    root: Path, home: Path, settings: Settings, *, setup: bool, installed: bool = False
+) -> dict[str, str]:
+    """Build the variables of a command in `root`. A clone lies beside its run's HOME.
+
+    In a clone, or with dependencies that are `installed`, the project's own programs come first.
+    """
     ours = credentials(settings)
     inherited = {
         name: LOGIN_IN_URL.sub("", value)
@@ -85,8 +90,9 @@ def environment(root: Path, home: Path, settings: Settings, *, setup: bool) -> d
         if (Path.home() / folder).is_dir()
     }
     folders = [os.getenv("PATH", os.defpath), home / ".local/bin"]
-    if root.parent == home.parent:
+    if installed or root.parent == home.parent:
         folders = [root / ".venv/bin", root / "node_modules/.bin", *reversed(folders)]
+    if root.parent == home.parent:
         inherited = {n: v for n, v in inherited.items() if n not in _ACTIVE_ENVIRONMENT}
     path = os.pathsep.join(map(str, folders))
     names = (*settings.pass_env, *(settings.setup_env if setup else ()))

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,6 +17,8 @@ RepositoryView = Callable[[Path, Path], View]
 """Gives the view of a folder's git data. It may keep files in the run's state, its second path."""
 
 _TMP = Path("/tmp")
+# PostgreSQL refuses root, and wants a user who has a name.
+_NOT_ROOT = ("--unshare-user", "--uid", "65534", "--gid", "65534", "--cap-drop", "ALL")
 
 
 class Sandbox:
@@ -33,9 +35,11 @@ class Sandbox:
         """With an `origin`, `root` is in a private copy, which is shown at the checkout's path."""
         self.borrowed: Sequence[Path] = ()
         """Files and folders of the checkout that the copy lacks, and that are shown in it."""
+        self.prefixes = frozenset[Path]()
+        """The installations from conda-forge that commands may read."""
+        self.program = program
         self._origin = origin
         self._repository_view = repository_view
-        self._program = program
         self._root = root
         self._state = state
         self._machine = machine_view(self.seen(root), state, settings, env)
@@ -62,7 +66,22 @@ class Sandbox:
             view = self._view(workspace, setup)
         with self._git_reserved(workspace), tempfile.TemporaryDirectory(dir=self._state) as work:
             mounts = _mounts(view, self._state, self._origin, Path(work))
-            yield [*self._program.launcher, *mounts, "--chdir", str(self.seen(folder))]
+            yield [*self.program.launcher, *mounts, "--chdir", str(self.seen(folder))]
+
+    def for_server(self, prefix: Path) -> list[str]:
+        """bubblewrap and its options, for a server in `prefix`: nothing of the run is in sight.
+
+        A database's superuser can run programs, so the server is confined as a command is.
+        """
+        view: View = {
+            path: access
+            for path, access in self._machine.items()
+            if (path in SYSTEM or access is Access.HIDDEN) and path != self._state
+        }
+        view |= {self._state: Access.HIDDEN} | _readable([prefix])
+        own = ["--tmpfs", str(_TMP), "--dir", "/template", "--dir", "/data"]
+        mounts = _mounts(view, self._state, None, self._state, own)
+        return [*self.program.launcher, *_NOT_ROOT, *mounts, "--chdir", "/"]
 
     def _view(self, workspace: Path, setup: bool) -> View:
         """Build a workspace's view. Its git data is read once, before a command can change it."""
@@ -72,7 +91,7 @@ class Sandbox:
         repositories = self._repositories.get(self._root, {}) | self._repositories.get(
             workspace, {}
         )
-        machine = self._machine | (self._for_setup if setup else {})
+        machine = self._machine | _readable(self.prefixes) | (self._for_setup if setup else {})
         if origin := self._origin:  # The copy shows all of the checkout that it should.
             machine = {
                 path: access
@@ -114,10 +133,19 @@ class Sandbox:
         link.symlink_to(self._git_link)
 
 
-def _mounts(view: View, state: Path, origin: Origin | None, work: Path) -> list[str]:
-    """Build bubblewrap's arguments, parents first. Overlays keep their own files in `work`."""
+def _readable(prefixes: Iterable[Path]) -> View:
+    return {form: Access.READ for prefix in prefixes for form in (prefix, prefix.resolve())}
+
+
+def _mounts(
+    view: View, state: Path, origin: Origin | None, work: Path, own: Sequence[str | Path] = ()
+) -> list[str]:
+    """Build bubblewrap's arguments, parents first. Overlays keep their own files in `work`.
+
+    `own` mounts stand in place of the run's /tmp.
+    """
     source = origin.in_copy if origin else Path
-    words: list[str | Path] = [*KERNEL, "--bind", state / "tmp", _TMP]
+    words: list[str | Path] = [*KERNEL, *(own or ("--bind", state / "tmp", _TMP))]
     sealed = [Path("/")]
     # The run's own /tmp lasts between commands. The way through it to a mount must not be theirs
     # to change, or the next sandbox would be built on their links.
