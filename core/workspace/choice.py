@@ -4,13 +4,16 @@ Each part comes from the first that has it: the user's options, `.gitea/agent.to
 rules, the workflows, and the manifests.
 """
 
+import posixpath
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from prefect_gitea.option_types import Rules
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.config import RepositoryConfig
-from prefect_gitea.workspace.dependencies import detect_setup
+from prefect_gitea.workspace.dependencies import is_manifest
+from prefect_gitea.workspace.detection.projects import detect
+from prefect_gitea.workspace.detection.versions import TOOLCHAINS
 from prefect_gitea.workspace.recipe import CheckSpec, Recipe, Service, package_name
 from prefect_gitea.workspace.tree import Tree
 
@@ -36,15 +39,32 @@ def configure(
     config = RepositoryConfig.load(root, base, settings, repo, notify)
     given = config.given.model_copy(update={"verify": (verify,)}) if verify else config.given
     tree = Tree(root, base)
-    installed = in_checkout and any((root / name).is_dir() for name in _INSTALLED)
+    installed = _installed(tree) if in_checkout else set()
+    installs = settings.detect_setup and given.setup is None
+    detected = detect(
+        tree, notify, lambda folder: folder.path in installed if in_checkout else installs
+    )
     from_ci: Recipe | None = None
-    detected = Recipe(setup=detect_setup(tree) if installed or not in_checkout else None)
     found = _with_detected(from_ci, detected) if from_ci else detected
+    if in_checkout and (installed or not (given.setup or _has_checks(from_ci))):
+        found = _in_users_environment(found, bool(installed))
     if not settings.detect_setup:
         found = found.model_copy(update={"setup": None})
     recipe = with_given(found, given)
-    deferred = installed and not recipe.setup_given
+    deferred = bool(installed) and not recipe.setup_given
     return config.model_copy(update={"recipe": recipe, "setup_deferred": deferred})
+
+
+def _installed(tree: Tree) -> set[str]:
+    """List the folders in which the user has installed dependencies."""
+    folders = {".", *(posixpath.dirname(path) or "." for path in tree.paths if is_manifest(path))}
+    return {f for f in folders if any((tree.git.root / f / name).is_dir() for name in _INSTALLED)}
+
+
+def _in_users_environment(found: Recipe, installed: bool) -> Recipe:
+    """Keep to the user's toolchains, and install only over what they have installed."""
+    tools = tuple(spec for spec in found.tools if package_name(spec) not in TOOLCHAINS)
+    return found.model_copy(update={"tools": tools, "setup": found.setup if installed else None})
 
 
 def with_given(found: Recipe, given: Rules) -> Recipe:
@@ -71,17 +91,24 @@ def with_given(found: Recipe, given: Rules) -> Recipe:
 
 def _with_detected(from_ci: Recipe, detected: Recipe) -> Recipe:
     """Fill in what the workflows do not say."""
-    runs = any(not check.left_to_ci for check in from_ci.checks)
-    if not runs:
+    if not _has_checks(from_ci):
         return detected.model_copy(update={"checks": (*detected.checks, *from_ci.checks)})
-    tools = _first_of_each(from_ci.tools, detected.tools)
-    return from_ci.model_copy(update={"tools": tools, "setup": from_ci.setup or detected.setup})
+    filled: dict[str, object] = {"tools": _first_of_each(from_ci.tools, detected.tools)}
+    if not from_ci.setup:
+        filled |= {"setup": detected.setup, "env": detected.env | from_ci.env}
+    return from_ci.model_copy(update=filled)
+
+
+def _has_checks(recipe: Recipe | None) -> bool:
+    return bool(recipe and any(not check.left_to_ci for check in recipe.checks))
 
 
 def _first_of_each(first: Iterable[str], second: Iterable[str]) -> tuple[str, ...]:
+    """Keep one spec of each package: the first that has a version."""
     specs: dict[str, str] = {}
     for spec in (*first, *second):
-        specs.setdefault(package_name(spec), spec)
+        if specs.get(name := package_name(spec), name) == name:
+            specs[name] = spec
     return tuple(specs.values())
 
 

@@ -1,24 +1,15 @@
-"""A project's manifests, and the set-up that they call for.
-
-Each command can run again over its own result, and then follows a change to a manifest. That is
-why none insists on a frozen lock file: the model has no network with which to update one.
-"""
+"""Which files name a project's dependencies, and how its package manager is installed."""
 
 import re
-import shlex
-import tomllib
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from prefect_gitea.workspace.store import remove
-from prefect_gitea.workspace.tree import Tree
 
 _MANIFEST = re.compile(
     r"""(?:^|/)(?: pyproject\.toml | setup\.(?:py|cfg) | [^/]*requirements[^/]*\.txt
     | requirements/[^/]*\.txt | package\.json | pnpm-workspace\.yaml | go\.(?:mod|work)
-    | Cargo\.toml | pom\.xml | build\.gradle[^/]* | Gemfile | composer\.json )$""",
+    | Cargo\.toml | pom\.xml | build\.gradle[^/]* | Gemfile | Pipfile | composer\.json )$""",
     re.VERBOSE,
 )
 _LOCK_FILE = re.compile(
@@ -33,17 +24,6 @@ _PNPM_FOR_LOCK_FORMAT = {"5": "7", "6": "8"}
 _YARN_FOR_LOCK_FORMAT = {"4": "2", "5": "3", "6": "3"}
 
 PYTEST_FILE = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test)\.py$")
-_FOR_TESTS = ("test", "tests", "testing")
-_FOR_DEVELOPERS = ("dev", "develop", "development")
-_REQUIREMENTS = re.compile(
-    r"requirements(?:[-_./](\w+))?\.txt|(\w+)[-_/]requirements\.txt", re.IGNORECASE
-)
-_FOR_RUNNING = ("", "base")
-_VENV = "python3 -m venv .venv"
-_PIP = ".venv/bin/python -m pip install -q"
-_UV_PIP = "uv pip install -q --python .venv"
-
-_FETCHES = {"go.mod": "go mod download", "Cargo.toml": "cargo fetch"}
 
 
 def is_manifest(path: str) -> bool:
@@ -88,112 +68,27 @@ def node_setup(paths: Collection[str], read: Callable[[str], str]) -> list[str]:
             package, install = "@yarnpkg/cli-dist", "yarn install --no-immutable"
         case _:
             install = f"{package} install"
-    return [f"npm install --global --prefix ~/.local {package}@{version}", install]
+    # A manager's install script puts its program in place, and npm 12 runs none unasked.
+    fetch = f"npm install --global --prefix ~/.local --allow-scripts={package} {package}@{version}"
+    return [fetch, install]
 
 
-@dataclass(frozen=True)
-class _Needs:
-    """Where a project lists what its tests need."""
-
-    extras: list[str]
-    groups: list[str]
-    files: list[str]
-
-    @property
-    def flags(self) -> str:
-        """As uv takes them."""
-        named = (("extra", self.extras), ("group", self.groups))
-        return "".join(f" --{flag} {name}" for flag, names in named for name in names)
-
-
-def python_setup(paths: Collection[str], read: Callable[[str], str]) -> list[str]:
-    project = _toml(read("pyproject.toml"))
-    needs = _needs(paths, read, project)
-    pytest = any(map(PYTEST_FILE.search, paths))
-    poetry = "poetry" in _table(project, "tool")
-    described = "project" in project
-    builds = "setup.py" in paths or (described and "build-system" in project)
-    builds |= described and any(path.startswith("src/") for path in paths)
-    files = [f"-r {shlex.quote(file)}" for file in needs.files]
-    if project and "uv.lock" in paths:
-        commands, pip = [_tool("uv"), f"uv sync -q{needs.flags}"], _UV_PIP
-        files = [] if needs.flags else files
-    elif poetry:
-        root = "" if "build-system" in project else " --no-root"
-        extras = "".join(f" --extras {name}" for name in needs.extras)
-        install = f"POETRY_VIRTUALENVS_IN_PROJECT=true poetry install{root}{extras}"
-        commands, pip, files = [_tool("poetry"), _VENV, install], _PIP, []
-    elif builds:
-        commands, pip = [_VENV], _PIP
-        if needs.groups:
-            commands.append(f"{_PIP} 'pip>=25.1'")  # the first that reads dependency groups
-        target = shlex.quote(f".[{','.join(needs.extras)}]" if needs.extras else ".")
-        files.append(f"-e {target}{''.join(f' --group {name}' for name in needs.groups)}")
-    elif described or needs.groups:
-        # An application that is no package. pip cannot install its dependencies alone.
-        commands, pip = [_tool("uv"), "uv venv -q --allow-existing"], _UV_PIP
-        files.append(f"-r pyproject.toml{needs.flags}")
-    elif files or (pytest and {"pyproject.toml", "setup.cfg"} & set(paths)):
-        commands, pip = [_VENV], _PIP
-    else:
-        return []
-    # One call each, because pip takes a file with hashes only alone.
-    return [*commands, *(f"{pip} {each}" for each in (*files, *["pytest"] * pytest))]
-
-
-def remove_unfinished_venv(root: Path) -> None:
-    """Remove a virtual environment whose set-up failed.
-
-    Without pytest, which is installed last, it would only hide the machine's own Python.
-    """
-    if not (root / ".venv/bin/pytest").exists():
-        remove(root / ".venv")
-
-
-def _needs(paths: Collection[str], read: Callable[[str], str], project: dict[str, Any]) -> _Needs:
-    """Find the lists that are named for tests, or without any, those for developers."""
-    extras = {*_table(project, "project", "optional-dependencies")}
-    extras.update(_table(project, "tool", "poetry", "extras"))
-    for text in (read("setup.py"), read("setup.cfg")):
-        after = text.lower().partition("extras")[2]
-        extras.update(re.findall(r"(\w+)['\"]?\]? *[:=]", after))
-    groups = _table(project, "dependency-groups")
-    found = filter(None, map(_REQUIREMENTS.fullmatch, sorted(paths)))
-    files = {match[0]: (match[1] or match[2] or "").lower() for match in found}
-    named = {*extras, *groups, *files.values()}
-    wanted = _FOR_TESTS if named.intersection(_FOR_TESTS) else _FOR_DEVELOPERS
-    return _Needs(
-        extras=[name for name in wanted if name in extras],
-        groups=[name for name in wanted if name in groups],
-        files=[file for name in (*_FOR_RUNNING, *wanted) for file in files if files[file] == name],
-    )
-
-
-def _tool(name: str) -> str:
+def python_tool(name: str, version: str | None = None) -> str:
     """Build the command that puts a tool from PyPI into the run's HOME, if it is missing."""
+    found = f"test -e ~/.local/bin/{name}" if version else f"command -v {name} >/dev/null"
+    wanted = f"{name}=={version}" if version else name
     return (
-        f"(command -v {name} >/dev/null || (python3 -m venv ~/.{name}"
-        f" && ~/.{name}/bin/pip install -q {name} && mkdir -p ~/.local/bin"
+        f"({found} || (python3 -m venv ~/.{name}"
+        f" && ~/.{name}/bin/pip install -q {wanted} && mkdir -p ~/.local/bin"
         f" && ln -s ~/.{name}/bin/{name} ~/.local/bin))"
     )
 
 
-def _toml(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError):
-        return {"project": {}, "build-system": {}}  # pip says better what is wrong with it
+def remove_unfinished_venv(root: Path) -> None:
+    """Remove a virtual environment that a failed set-up left empty.
 
-
-def _table(table: Any, *keys: str) -> dict[str, Any]:
-    for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
-    return table if isinstance(table, dict) else {}
-
-
-def detect_setup(tree: Tree) -> str | None:
-    """Build the command that installs what the tree needs. None without a manifest."""
-    paths, read = tree.paths, tree.read
-    commands = [*python_setup(paths, read), *node_setup(paths, read)]
-    commands += [command for manifest, command in _FETCHES.items() if manifest in paths]
-    return " && ".join(commands) or None
+    It would only hide the machine's own Python.
+    """
+    found = (root / ".venv").glob("lib/python*/site-packages/*.dist-info")
+    if all(path.name.startswith(("pip-", "setuptools-")) for path in found):
+        remove(root / ".venv")

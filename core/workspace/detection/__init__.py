@@ -1,0 +1,1 @@
+"""Working out a recipe from the manifests, for a repository whose workflows give none."""
