@@ -18,7 +18,6 @@ from prefect_gitea.verify.context import BaseBranch, CheckContext
 from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.judge import judge, judge_run
 from prefect_gitea.verify.regressions import explain_failures
-from prefect_gitea.verify.runners import detect_test_command
 from prefect_gitea.verify.slow_checks import timeout_notice
 from prefect_gitea.verify.tree import net_change, undo
 from prefect_gitea.verify.verdict import Verdict, listed
@@ -69,9 +68,7 @@ def quick_failure(run: Run, without: Patch = ()) -> Failure | None:
 
 def project_checks(run: Run) -> list[CheckSpec]:
     """List the user's checks, else the repository's. Without a shell, only given ones count."""
-    if not (specs := run.workspace.config.recipe.checks):
-        command = detect_test_command(run.workspace.root, run.code_map.paths())
-        specs = (CheckSpec(name=command, command=command),) if command else ()
+    specs = run.workspace.config.recipe.checks
     return [spec for spec in specs if spec.required or run.services.policy.allows_shell]
 
 

@@ -16,6 +16,7 @@ from prefect_gitea.workspace.detection.projects import detect
 from prefect_gitea.workspace.detection.versions import TOOLCHAINS
 from prefect_gitea.workspace.recipe import CheckSpec, Recipe, Service, package_name
 from prefect_gitea.workspace.tree import Tree
+from prefect_gitea.workspace.workflows.reading import read_workflows
 
 _INSTALLED = (".venv", "node_modules")
 
@@ -29,14 +30,17 @@ def configure(
     verify: str | None = None,
     *,
     branch: str | None = None,
+    proposed: Rules | None = None,
+    is_gitea: Callable[[], bool] = bool,
     in_checkout: bool = False,
 ) -> RepositoryConfig:
     """Read the rules and choose the recipe: from `base`, or else from the user's files.
 
     `verify` is the user's own check, and `branch` the name of the base. `in_checkout` says that
     `root` is the user's folder, where they may have installed the dependencies themselves.
+    `proposed` is as for `RepositoryConfig.load`, and `is_gitea` as for `read_workflows`.
     """
-    config = RepositoryConfig.load(root, base, settings, repo, notify)
+    config = RepositoryConfig.load(root, base, settings, repo, notify, proposed)
     given = config.given.model_copy(update={"verify": (verify,)}) if verify else config.given
     tree = Tree(root, base)
     installed = _installed(tree) if in_checkout else set()
@@ -44,7 +48,10 @@ def configure(
     detected = detect(
         tree, notify, lambda folder: folder.path in installed if in_checkout else installs
     )
-    from_ci: Recipe | None = None
+    from_ci = None
+    if tree.git.top_level() in (None, root.resolve()):
+        branch = branch or ("master" if tree.git.commit_id("master") else "main")
+        from_ci = read_workflows(tree, notify, branch, repo, is_gitea)
     found = _with_detected(from_ci, detected) if from_ci else detected
     if in_checkout and (installed or not (given.setup or _has_checks(from_ci))):
         found = _in_users_environment(found, bool(installed))
@@ -52,7 +59,8 @@ def configure(
         found = found.model_copy(update={"setup": None})
     recipe = with_given(found, given)
     deferred = bool(installed) and not recipe.setup_given
-    return config.model_copy(update={"recipe": recipe, "setup_deferred": deferred})
+    chosen = {"recipe": recipe, "setup_deferred": deferred, "from_workflows": _has_checks(from_ci)}
+    return config.model_copy(update=chosen)
 
 
 def _installed(tree: Tree) -> set[str]:

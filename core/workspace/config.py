@@ -15,6 +15,7 @@ from prefect_gitea.workspace.paths import resolve, seen_from
 from prefect_gitea.workspace.recipe import Recipe
 
 PATH = ".gitea/agent.toml"
+RECIPE_KEYS = ("tools", "services", "setup", "verify")
 WORKFLOWS = (".gitea/workflows", ".github/workflows", ".forgejo/workflows")
 
 
@@ -25,6 +26,8 @@ class RepositoryConfig(BaseModel):
     """What people wrote: the file's keys, and the operator's where it has none."""
     recipe: Recipe = Recipe()
     """See `choice.configure`."""
+    from_workflows: bool = False
+    """The workflows have checks that can run here."""
     setup_deferred: bool = False
     """The user has installed the dependencies, so `setup` runs only if a lock file changes."""
     protected: tuple[str, ...] = (*WORKFLOWS, PATH)
@@ -42,10 +45,7 @@ class RepositoryConfig(BaseModel):
     @property
     def verify(self) -> str | None:
         """The checks that the repository or the operator gives, as one command."""
-        commands = [command for command in self.given.verify or () if command.strip()]
-        if len(commands) > 1:
-            return " && ".join(f"({command}\n)" for command in commands)
-        return commands[0] if commands else None
+        return " && ".join(filter(str.strip, self.given.verify or ())) or None
 
     @classmethod
     def load(
@@ -55,21 +55,25 @@ class RepositoryConfig(BaseModel):
         settings: Settings | None = None,
         repo: str | None = None,
         notify: Callable[[str], None] = lambda _: None,
+        proposed: Rules | None = None,
     ) -> Self:
         """Read the file from `base`. Without one: from HEAD, or else from the folder.
 
         The operator's rules for `repo` give the commands that the file does not, and add to what
         it protects. In a folder below a repository's root, the root's protection holds too.
+        With `proposed` in the file's place, the file is all that may change.
         """
         top = Git(root).top_level() or root
         folder = root.resolve().relative_to(top.resolve())
         tables = settings.repository if settings and repo else ()
         name = (repo or "").lower()
         operator = [t for t in tables if any(fnmatchcase(name, g.lower()) for g in t.match)]
-        at_top = [_read(top, base), *operator]
+        at_top = [proposed or read_rules(top, base), *operator]
+        if proposed:
+            return cls(given=_merged(at_top), protected=("*", f"!{PATH}"))
         deciding, protected = at_top, _protected(at_top)
         if folder.parts:
-            deciding = [_read(root, base)]
+            deciding = [read_rules(root, base)]
             inherited = [each for glob in protected for each in seen_from(str(folder), glob)]
             protected = [*_protected(deciding), *inherited]
             if (check := "`, `".join(_merged(at_top).verify or ())) and not deciding[0].verify:
@@ -86,11 +90,15 @@ class RepositoryConfig(BaseModel):
         )
 
 
-def _read(folder: Path, base: str | None) -> Rules:
+def read_rules(folder: Path, base: str | None) -> Rules:
     data = Git(folder).output("cat-file", "blob", f"{base or 'HEAD'}:./{PATH}", check=False)
     # An ignored file is outside every patch, so a command could have planted it unseen.
     if not data and not base and (folder / PATH).is_file() and PATH in list_files(folder):
         data = resolve(folder, PATH).read_bytes()
+    return parse_rules(data)
+
+
+def parse_rules(data: bytes) -> Rules:
     try:
         return Rules.model_validate(parse_toml(data, PATH))
     except ValidationError as error:
@@ -99,8 +107,7 @@ def _read(folder: Path, base: str | None) -> Rules:
 
 def _merged(rules: list[Rules]) -> Rules:
     """Take each key from the first that has it."""
-    keys = ("tools", "services", "setup", "verify")
-    found = ((key, getattr(each, key)) for each in reversed(rules) for key in keys)
+    found = ((key, getattr(each, key)) for each in reversed(rules) for key in RECIPE_KEYS)
     return Rules(**{key: value for key, value in found if value is not None})
 
 
