@@ -12,6 +12,7 @@ from pathlib import Path
 from prefect_gitea.blocks.credentials import GiteaCredentials
 from prefect_gitea.blocks.llm import LLM
 from prefect_gitea.cli.session import require_prefect
+from prefect_gitea.cli.signatures import check_signatures
 from prefect_gitea.cli.terminal import plain
 from prefect_gitea.errors import AgentError, GiteaError, UsageError
 from prefect_gitea.events import Event, Notice
@@ -109,6 +110,7 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
         "sandbox": _sandbox,
     }
     if settings.repo:
+        checks["signatures"] = _signatures
         checks["repository"] = lambda settings: Diagnosis(try_repository(settings))
     status, screen = 0, Screen.of(settings)
     for name, check in checks.items():
@@ -157,6 +159,12 @@ def _gitea(settings: Settings) -> Diagnosis:
         raise UsageError(f"{user} cannot push to {settings.repo}. Give that user write access.")
     found = f"{version} at {gitea.url}, as {user}, with {', '.join(SCOPES)}"
     return Diagnosis(found, gitea_warning(version))
+
+
+def _signatures(settings: Settings) -> Diagnosis:
+    assert settings.repo
+    repo = GiteaCredentials.resolve(settings).get_client().repo(settings.repo)
+    return Diagnosis(*check_signatures(repo, settings.base))
 
 
 def gitea_warning(version: str) -> str | None:

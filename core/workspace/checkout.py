@@ -11,7 +11,7 @@ from pathlib import Path
 
 from prefect_gitea.errors import GitError, UsageError
 from prefect_gitea.frontend import wording
-from prefect_gitea.workspace import lfs
+from prefect_gitea.workspace import lfs, signing
 from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.patch import Patch, version_of
 
@@ -163,8 +163,7 @@ class Checkout:
             self._stage(index, paths)
             trees.append(index.run("write-tree"))
         made = max(number for number, tree in enumerate(trees) if tree == trees[0])
-        # Unlike `git commit`, `commit-tree` does not read this setting.
-        signs = git.run("config", "--type=bool", "--default=false", "commit.gpgSign") == "true"
+        signs = signing.signs(git)  # Unlike `git commit`, `commit-tree` has to be told.
         for number, (message, _) in list(enumerate(commits))[made:]:
             if (tree := trees[number + 1]) != trees[number]:
                 options = [*(["-p", tip] if tip else []), *["--gpg-sign"] * signs]
@@ -221,6 +220,10 @@ class Checkout:
         except GitError as error:
             denied = re.search(r"\b40[13]\b|could not read Username", str(error))
             hint = " The token's user and scopes must allow writing." if denied else ""
+            if "protected from unverified commit" in str(error):
+                hint = f" The branch's rule requires signed commits. {signing.REMEDY}"
+            elif "hook declined" in str(error) and "Internal Server Error" in str(error):
+                hint = f" If the branch's rule requires signed commits: {signing.REMEDY}"
             raise GitError(
                 f"The push to {branch} was refused: {error}{hint} "
                 f"The commit is kept in {self.root}, and {wording().retry} tries again."

@@ -1,6 +1,6 @@
 FROM python:3.12-slim AS agent
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bubblewrap curl git git-lfs \
+    && apt-get install --yes --no-install-recommends bubblewrap curl git git-lfs openssh-client \
     && rm -rf /var/lib/apt/lists/*
 COPY . /tmp/source
 RUN pip install --no-cache-dir /tmp/source && rm -rf /tmp/source

@@ -18,6 +18,7 @@ import platformdirs
 from prefect_gitea.errors import UsageError
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.sandbox.environment import LOGINS, SYSTEM, toolchains
+from prefect_gitea.workspace.signing import private_keys
 
 # An editable install is an entry of `sys.path`, or one in the table of a finder of setuptools.
 _SITECUSTOMIZE = """\
@@ -63,6 +64,7 @@ def machine_view(root: Path, state: Path, settings: Settings, env: Mapping[str, 
     private = {
         Path.home(),
         *(Path.home() / name for name in _USER_LOGINS),
+        *private_keys(root),
         settings.home,
         state,
         Path(os.getenv("PREFECT_HOME") or "~/.prefect"),
