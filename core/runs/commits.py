@@ -70,9 +70,7 @@ def add(
     titles = [commit.title for commit in commits]
     touched = [n for n, commit in enumerate(commits) if commit.paths & new.paths]
     if repairs and not new.title and touched:
-        return _amended(commits, new, None, snapshot) or _amended(
-            commits, new, touched[-1], snapshot
-        )
+        return _repaired(commits, new.patch, touched[-1], snapshot)
     if new.title in titles:
         return _amended(commits, new, titles.index(new.title), snapshot)
     # Parallel nodes end in any order.
@@ -80,6 +78,22 @@ def add(
     earlier = (n for n, title in enumerate(titles) if title not in later)
     place = max([*earlier, *touched], default=-1) + 1
     return [*commits[:place], new, *commits[place:]]
+
+
+def _repaired(commits: list[Commit], patch: Patch, last: int, snapshot: Snapshot) -> list[Commit]:
+    """Give each file's repair to the commit whose lines it changes, or else the last with the file.
+
+    A file that none has goes to the commit at `last`.
+    """
+    paths, groups = [each.paths for each in commits], dict[tuple[int, ...], list[Change]]()
+    for change in patch:
+        owners = tuple(n for n, changed in enumerate(paths) if change.path in changed)
+        groups.setdefault(owners or (last,), []).append(change)
+    for owners, changes in groups.items():
+        new = Commit("", "", tuple(changes))
+        by_lines = _amended(commits, new, None, snapshot) if owners[1:] else []
+        commits = by_lines or _amended(commits, new, owners[-1], snapshot)
+    return commits
 
 
 def _amended(

@@ -175,7 +175,7 @@ class Checkout:
         """The id and the subject of each commit beyond origin's branch, oldest first. No merges."""
         shown = ("--reverse", "--topo-order", "--no-merges", "--no-show-signature")
         beyond = f"refs/remotes/origin/{base}..HEAD"
-        log = self.git.paths("log", *shown, "--format=%H %s", beyond, "--")
+        log = self.git.paths("log", *shown, "--ignore-missing", "--format=%H %s", beyond, "--")
         return [(name, subject) for name, _, subject in (entry.partition(" ") for entry in log)]
 
     def catch_up(self, branch: str, began: str) -> bool:

@@ -208,6 +208,8 @@ def describe(node: Node) -> str:
     match node:
         case CommandNode():
             return node.command
+        case PatchNode(commit=str(message)):
+            return "Commit: " + message.strip().partition("\n")[0]
         case PatchNode():
             return f"Change {', '.join(node.files)}" if node.files else "Apply a diff"
         case GiteaNode():

@@ -70,6 +70,14 @@ def test_a_repair_goes_into_the_commit_that_it_mends(project, model, repair):
     assert history(project) == [("Add one", START + MENDED), ("Add two", START + MENDED + TWO)]
 
 
+def test_one_repair_of_two_commits_is_shared_between_them(project, model):
+    parts = [*PARTS[:2], write("two  \n", "notes"), commit("Add notes")]
+    model.script(parts, DONE, [MEND, write("two\n", "notes")], DONE)
+    solved(Job("Add", directory=project, verify=CHECK))
+    assert history(project) == [("Add one", START + MENDED), ("Add notes", START + MENDED)]
+    assert git(project, "log", "--format=%s", "--", "notes") == "Add notes"
+
+
 def test_another_machine_keeps_the_commits(project, tmp_path, model):
     job, stored = Job("Add", directory=project, verify=CHECK), []
     for number, replies in enumerate([[PARTS[:3]], [PARTS[3], DONE]]):
