@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from prefect_gitea.errors import GiteaError, ModelError
+from prefect_gitea.errors import GiteaError, GitError, ModelError
 from prefect_gitea.runs.commits import Commit, add
 from prefect_gitea.runs.job import Job
 from prefect_gitea.workspace.patch import PLAIN, Change, combined
@@ -131,6 +131,16 @@ def test_nodes_share_a_commit_in_the_plans_order_and_git_converts_each_version(t
     assert log == ["First", "part/c.txt", "Second", "part/b.txt", "Third", "part/a.txt/d"]
     assert git(project, "show", "HEAD~2:part/c.txt") == "c\ne"
     assert git(project, "cat-file", "-s", "HEAD~2:part/c.txt") == "4"
+
+
+def test_a_delivery_that_is_repeated_makes_each_commit_once(project, model):
+    model.script(PARTS, DONE)
+    git(project, "remote", "add", "origin", project.with_name("origin.git"))
+    with pytest.raises(GitError, match="refused"):
+        solved(job := Job("Add", directory=project), stored := [], git_push=True)
+    git(project.parent, "init", "-q", "--bare", "origin.git")
+    solved(job, stored, git_push=True)
+    assert history(project) == [("Add one", START + ONE), ("Add two", START + ONE + TWO)]
 
 
 LINES = st.lists(st.sampled_from(["a\n", "b\n", "c\n", "\n", "d"]), max_size=6).map("".join)
