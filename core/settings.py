@@ -158,6 +158,9 @@ class Options(BaseModel):
     git_branch: str | None = option(None, GIT, "The branch to commit on.")
     model: str | None = option(None, LLM_BLOCK, "The model.", "--executor-model", "OPENAI_MODEL")
     planner: str | None = option(None, MODEL.minus("review"), "An LLM block or model to plan with.")
+    escalate: str | None = option(
+        None, MODEL.minus("review prompt"), "An LLM block or model to go on if the first fails."
+    )
     max_tokens_total: int | None = option(
         None, MODEL, "Tokens for a run, over all its resumes (default: 10 million).", ge=1
     )

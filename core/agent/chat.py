@@ -13,9 +13,9 @@ from prefect_gitea.agent.loop import Transcript, run_loop
 from prefect_gitea.agent.services import Services
 from prefect_gitea.agent.tools.toolbox import Tool, Toolbox
 from prefect_gitea.digest import digest
-from prefect_gitea.errors import BudgetError
 from prefect_gitea.frontend import wording
 from prefect_gitea.llm.messages import Message, Model, ToolCall
+from prefect_gitea.llm.meter import StuckError
 from prefect_gitea.safety.policy import Policy, Tier
 from prefect_gitea.workspace.patch import Patch
 from prefect_gitea.workspace.trackers import Tracker
@@ -137,9 +137,10 @@ class Chat:
                 **options,
             )
             if not self.transcript.finished:
-                raise BudgetError(
+                raise StuckError(
                     f"The model was not done in {len(self.transcript.steps)} steps. Its work is "
-                    f"kept. Raise {wording().setting('max_steps')} to go on."
+                    f"kept. Raise {wording().setting('max_steps')} to go on.",
+                    "ran out of steps",
                 )
 
     def _send_comments(self, said: Sequence[UserMessage]) -> bool:

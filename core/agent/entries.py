@@ -25,6 +25,8 @@ class ModelReplied(Entry):
     kind: Literal["replied"] = "replied"
     label: str
     reply: Reply
+    by: str | None = None
+    """The model's fingerprint."""
 
 
 class UserMessage(Entry):

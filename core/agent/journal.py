@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from prefect_gitea.agent.entries import ModelReplied
 from prefect_gitea.journal import Entry, Log
-from prefect_gitea.llm.messages import Model, Reply, Request, Usage
+from prefect_gitea.llm.messages import Model, Reply, Request, Usage, fingerprint
 
 
 class ReplyJournal(Log):
@@ -24,7 +24,7 @@ class ReplyJournal(Log):
         if reply := self.reply(label):
             return request.announce(reply)
         reply = model.complete(request)
-        self.append(ModelReplied(label=label, reply=reply))
+        self.append(ModelReplied(label=label, reply=reply, by=fingerprint(model)))
         return reply
 
     def reply(self, label: str) -> Reply | None:

@@ -18,7 +18,7 @@ from prefect_gitea.agent.journal import ReplyJournal
 from prefect_gitea.agent.tools.toolbox import Tool, Toolbox
 from prefect_gitea.agent.trimming import fitted, tokens_in
 from prefect_gitea.digest import digest
-from prefect_gitea.errors import BudgetError, ContextError
+from prefect_gitea.errors import ContextError
 from prefect_gitea.events import Emit, discard
 from prefect_gitea.frontend import wording
 from prefect_gitea.llm.messages import (
@@ -30,6 +30,7 @@ from prefect_gitea.llm.messages import (
     Usage,
     estimate_tokens,
 )
+from prefect_gitea.llm.meter import StuckError
 from prefect_gitea.safety.policy import Policy
 
 LONGEST_CYCLE = 4
@@ -101,10 +102,11 @@ def run_loop(
         if on_turn:
             on_turn(transcript)
         if repeats(transcript.steps) >= STOP_AFTER:
-            raise BudgetError(
+            raise StuckError(
                 f"The model keeps calling {reply.tool_calls[0].name} with the same result, though "
                 f"it was told so. Its work is kept, and {wording().retry} goes on. To get further, "
-                f"change {wording().setting('model')}."
+                f"change {wording().setting('model')}.",
+                "repeated itself",
             )
     return transcript
 

@@ -67,6 +67,8 @@ class Services:
         """The name of a model that takes the place of the configured one."""
         self.fence: Callable[[], None] = self.raise_if_stopped
         """As `raise_if_stopped`, but a flow asks Prefect. It precedes what cannot be undone."""
+        self.in_charge: str | None = None
+        """The name of a model that has taken all the work over."""
         self.draft = ResultDraft()
         self._load_gitea = load_gitea
         self._load_model = load_model
@@ -137,7 +139,11 @@ class Services:
         return self._servers.enter_context(opening)
 
     def model(self, name: str | None = None) -> Model:
-        """The flow's model, which may be the user's adapter, or that of the LLM block `name`."""
+        """The model to ask: `named_model`, until another has taken over."""
+        return self.named_model(self.in_charge or name)
+
+    def named_model(self, name: str | None) -> Model:
+        """The flow's model, which may be the user's adapter, or the block or model `name`."""
         name = name or self.default_model
         with self._lock:
             if name not in self._models and not name and self.extensions.model:

@@ -28,6 +28,7 @@ class Gateway:
         emit: Emit = discard,
     ) -> None:
         self.name = adapter.name
+        self.identity: str | None = getattr(adapter, "identity", None)
         self.profile = profile_of(adapter)
         self._adapter = adapter
         self._screen = screen
@@ -46,8 +47,8 @@ class Gateway:
     def _answer(self, request: Request) -> Reply:
         self._emit(PromptSent(self._unsent(request)))
         self._meter.admit()
-        if self._cache and (identity := getattr(self._adapter, "identity", None)):
-            reply = self._cache.answer(identity, request, self._ask)
+        if self._cache and self.identity:
+            reply = self._cache.answer(self.identity, request, self._ask)
         else:
             reply = self._ask(request)
         self._meter.spend(reply.usage)

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from prefect_gitea.digest import digest
 from prefect_gitea.result import ModelUsage
 
 
@@ -158,6 +159,11 @@ class Model(Protocol):
     def context_tokens(self) -> int: ...
 
     def complete(self, request: Request) -> Reply: ...
+
+
+def fingerprint(model: Model) -> str:
+    """Tell one model from another, also where two endpoints use the same name."""
+    return digest(getattr(model, "identity", None) or model.name)[:16]
 
 
 def estimate_usage(request: Request, reply: Reply) -> Usage:

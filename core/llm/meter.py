@@ -11,6 +11,15 @@ from prefect_gitea.llm.messages import Usage
 DEFAULT_LIMIT = 10_000_000
 
 
+class StuckError(BudgetError):
+    """The model gets no further, and another might."""
+
+    def __init__(self, message: str, why: str) -> None:
+        super().__init__(message)
+        self.why = why
+        """What the model did, such as "repeated itself"."""
+
+
 class SharedBudget(Protocol):
     """Tokens that other runs draw on too."""
 
@@ -23,6 +32,8 @@ class Meter:
     def __init__(self, limit: int | None = None, already: Usage | None = None) -> None:
         self.limit: int | None = limit or DEFAULT_LIMIT
         self.total = already or Usage()
+        self.share: float | None = None
+        """The part of the limit after which another model is to go on."""
         self.shared: SharedBudget | None = None
         self.fence: Callable[[], None] = lambda: None
         """Raises if the run is cancelled, or has gone to another process."""
@@ -42,6 +53,9 @@ class Meter:
     def admit(self) -> None:
         """Raise unless another call may be made."""
         self.check()
+        if self.share and self.limit and self.total.spent >= self.share * self.limit:
+            why = "used its share of the tokens"
+            raise StuckError(f"The model has {why}.", why)
         if self.shared:
             self.shared.admit()
         self.fence()

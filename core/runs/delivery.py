@@ -18,6 +18,7 @@ from prefect_gitea.runs.checks import given_check, verify
 from prefect_gitea.runs.commits import Commit, commits_of
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import PlanRejected, RunFinished
+from prefect_gitea.runs.handover import who_worked
 from prefect_gitea.runs.journal import Journal
 from prefect_gitea.runs.plan.graph import AgentNode, EditNode, GiteaNode
 from prefect_gitea.runs.planning.reply import Answer, Blocked, Words
@@ -102,7 +103,9 @@ def deliver(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Resul
     usage, link = services.meter.total, services.flow_run_url
     template = RepositoryStyle.of(run.code_map, Git(workspace.root)).template
     refused = workspace.shell.network.refused
-    report = Report(run.opened, plan, endings, verdict, change, usage, link, template, refused)
+    report = Report(
+        run.opened, plan, endings, verdict, change, usage, link, template, refused, who_worked(run)
+    )
     diff = workspace.snapshot.diff(change, "--patch", "--text") if change else ""
     services.draft.verified = verdict.verified
     services.draft.diff_stat = workspace.snapshot.diff(change, "--stat") if change else ""

@@ -92,6 +92,19 @@ class PlanRejected(Entry):
     kind: Literal["rejected"] = "rejected"
 
 
+class HandedOver(Entry):
+    """Another model's turn begins."""
+
+    kind: Literal["handed_over"] = "handed_over"
+    before: str
+    after: str
+    why: str
+    """What the model before did. Empty if that was in an earlier run on the pull request."""
+    escalated: bool
+    fingerprints: tuple[str, ...]
+    """Those of the models that get no further turn."""
+
+
 class QuestionAsked(Entry):
     """The model asked back, and planning stands still until someone answers."""
 

@@ -17,6 +17,7 @@ from prefect_gitea.runs.entries import (
     ActionStarted,
     CommitsPublished,
     Committed,
+    HandedOver,
     LossReported,
     NodeEnded,
     PlanMade,
@@ -86,6 +87,7 @@ _Stored = (
     RunOpened
     | Baseline
     | CheckTimedOut
+    | HandedOver
     | LossReported
     | MessagesSent
     | QuestionAsked
@@ -129,15 +131,19 @@ class Journal(ReplyJournal):
         return next(chosen, self._plans[0])
 
     def replans(self) -> int:
-        """Count how often the model has planned again without a person asking for it."""
+        """Count how often the current model has planned again without a person asking for it."""
         count, asked = 0, True
-        for entry in self._entries:
+        for entry in self.since(HandedOver):
             if isinstance(entry, PlanMade):
                 count += not (asked or entry.by_user or entry.asked_for)
                 asked = False
             elif isinstance(entry, UserMessage):
                 asked |= entry.steers
         return count
+
+    def awaits_new_model(self) -> bool:
+        """Tell whether a model has taken over, and has yet to end a round of planning."""
+        return any(isinstance(entry, HandedOver) for entry in self.since(PlanMade, PlanRejected))
 
     def patches(self) -> list[Patch]:
         return [ended.patch for ended in self.all(NodeEnded) if ended.completed]

@@ -7,12 +7,21 @@ small model in `small_model/plan.md`.
 from dataclasses import dataclass, replace
 
 from prefect_gitea.agent.entries import MessagesSent, UserMessage
+from prefect_gitea.agent.tools.toolbox import tools_of
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import ModelError, PlanError
 from prefect_gitea.llm.budget import is_small
+from prefect_gitea.llm.meter import StuckError
 from prefect_gitea.runs.checks import baseline_failure, describe_check, given_check, run_baseline
 from prefect_gitea.runs.context import Run
-from prefect_gitea.runs.entries import LossReported, PlanMade, PlanRejected, QuestionAsked
+from prefect_gitea.runs.entries import (
+    HandedOver,
+    LossReported,
+    PlanMade,
+    PlanRejected,
+    QuestionAsked,
+)
+from prefect_gitea.runs.handover import Takeover, account, hand_over, successor
 from prefect_gitea.runs.nodes.kinds import admit
 from prefect_gitea.runs.plan.brief import PlanRequest
 from prefect_gitea.runs.plan.graph import Plan
@@ -46,7 +55,16 @@ class Objection:
     text: str
 
 
-Reason = Failure | LostTests | NewComment | Objection
+@dataclass(frozen=True)
+class Stuck:
+    """The model gets no further with a failure, and another has yet to have its turn."""
+
+    why: str
+    """What the model did, such as "gave up"."""
+    failure: Failure
+
+
+Reason = Failure | LostTests | NewComment | Objection | Stuck
 """Why a run plans again. A `Failure` is that of a node or of the check."""
 
 
@@ -94,14 +112,25 @@ def make_plan(run: Run) -> Planned | Words:
     return Planned()
 
 
+def judged(run: Run, reason: Reason) -> Reason:
+    """Return `Stuck` in place of a failure that is another model's to mend."""
+    if not isinstance(reason, Failure) or run.journal.awaits_new_model():
+        return reason
+    if not (other := successor(run)):
+        return reason
+    # A model that a restart names simply goes on, while the run may plan again.
+    is_due = not run.may_replan or (other.escalated and run.journal.replans() > 0)
+    return Stuck("did not get its change to pass", reason) if is_due else reason
+
+
 def may_replan(run: Run, reason: Reason) -> bool:
     """Tell whether `--replans` allows another plan. One that a person asks for is never refused."""
     match reason:
         case Failure():
-            return run.may_replan or has_news(run)
+            return run.may_replan or run.journal.awaits_new_model() or has_news(run)
         case LostTests():
             return run.may_replan and not run.journal.last(LossReported)
-        case NewComment() | Objection():
+        case NewComment() | Objection() | Stuck():
             return True
 
 
@@ -109,7 +138,12 @@ def replan(run: Run, reason: Reason) -> Outcome:
     """Tell the model why the plan will not do, and put its next plan into the journal."""
     match reason:
         case Failure():
-            return _plan_repair(run, reason)
+            outcome = _plan_repair(run, reason)
+            gave_up = isinstance(outcome, NoPlan) and successor(run)
+            return replan(run, Stuck("gave up", reason)) if gave_up else outcome
+        case Stuck(why, failure):
+            _passed_on(run, why)
+            return replan(run, failure)
         case LostTests(loss):  # Asked once. The change is delivered even if they stay lost.
             outcome = _plan_repair(run, as_failure(loss))
             words = outcome.words if isinstance(outcome, NoPlan) else outcome
@@ -202,7 +236,28 @@ def _only_a_clean_merge(run: Run) -> bool:
     return run.job.merge_base and not run.job.goal and not run.opened.conflicts
 
 
+def _passed_on(run: Run, why: str) -> bool:
+    """Give the next model its turn, if there is one."""
+    if other := successor(run):
+        hand_over(run, other, why)
+    return bool(other)
+
+
 def _ask(run: Run, objection: str = "") -> Plan | Words:
+    """Get a reply from the model whose turn it is, or from the next if that one gets stuck."""
+    while True:
+        try:
+            reply = _ask_model(run, objection)
+        except (StuckError, NoPlanError) as error:
+            why = error.why if isinstance(error, StuckError) else "gave no valid plan"
+            if not _passed_on(run, why):
+                raise
+        else:
+            if not (isinstance(reply, Blocked) and _passed_on(run, "gave up")):
+                return reply
+
+
+def _ask_model(run: Run, objection: str) -> Plan | Words:
     """Run the planner until the model gives an acceptable reply."""
     services, journal, baseline = run.services, run.journal, run.journal.last(Baseline)
     model, plans = services.model(services.settings.planner), journal.all(PlanMade)
@@ -216,8 +271,9 @@ def _ask(run: Run, objection: str = "") -> Plan | Words:
         replanning=bool(plans),
         finished=journal.finished_nodes(),
         tried=frozenset(journal.files_of_failed_nodes()),
-        replans=sum(not (planned.by_user or planned.asked_for) for planned in plans[1:]),
+        replans=journal.replans(),
         objection=objection,
+        account=account(run),
         may_want_nothing=bool(run.job.request and run.job.goal and not plans),
         template=style.template if run.job.repo else "",
         subjects=tuple(style.subjects),
@@ -238,12 +294,18 @@ def _ask(run: Run, objection: str = "") -> Plan | Words:
     services.step("Planning")
     # A capable model's conversation goes on from plan to plan. A small one copies its old answers.
     new = f"plan/{len(plans)}/{len(journal.all(PlanRejected))}"
-    begun = (sent.chat for sent in journal.all(MessagesSent) if sent.chat.startswith("plan/"))
+    new += f"-{len(turns)}" if (turns := journal.all(HandedOver)) else ""
+    sent = (entry for entry in journal.since(HandedOver) if isinstance(entry, MessagesSent))
+    begun = (each.chat for each in sent if each.chat.startswith("plan/"))
     chat = f"small-{new}" if is_small(model) else next(begun, new)
     try:
-        planner = Planner(run, model, request, acceptable)
+        planner = Planner(run, model, request, acceptable, tools_of(Takeover(run)) if turns else ())
         while True:
-            reply = planner.plan(chat, f"{new}/{digest(objection)}", journal.pending_calls())
+            pending = [  # A model that takes over gets the unfinished edits too.
+                call.model_copy(update={"chat": chat}) if call.chat.startswith("plan/") else call
+                for call in journal.pending_calls()
+            ]
+            reply = planner.plan(chat, f"{new}/{digest(objection)}", pending)
             if not (isinstance(reply, Question) and _answered_on_terminal(run, reply)):
                 return reply
     except NoPlanError:

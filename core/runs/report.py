@@ -100,6 +100,8 @@ class Report:
     """The repository's form for a pull request."""
     refused: Sequence[str] = ()
     """The hosts that commands or `web_fetch` were not allowed to reach."""
+    models: str = ""
+    """Which model did what, where there were several."""
     commits: Sequence[tuple[str, str]] = ()
     """The id and the subject of each commit of the branch, oldest first."""
 
@@ -147,6 +149,7 @@ class Report:
             self.verification(),
             self.verdict.test_changes(),
             refusals(self.refused),
+            self.models,
             files and not self.plan.summary and f"This changes {files}.",
             self._commit_list(),
             "<details><summary>How it was made</summary>",

@@ -8,10 +8,12 @@ from typing import ParamSpec, Protocol, TypeVar
 
 from prefect_gitea.errors import DeniedError
 from prefect_gitea.events import PlanReady
+from prefect_gitea.llm.meter import StuckError
 from prefect_gitea.result import Result
 from prefect_gitea.runs.checks import verify
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.delivery import answer, deliver, give_up
+from prefect_gitea.runs.handover import choose_model, successor
 from prefect_gitea.runs.nodes.kinds import admit
 from prefect_gitea.runs.planning.reply import Answer, Blocked, Question
 from prefect_gitea.runs.plans import (
@@ -22,7 +24,9 @@ from prefect_gitea.runs.plans import (
     Outcome,
     Planned,
     Reason,
+    Stuck,
     has_news,
+    judged,
     make_plan,
     may_replan,
     replan,
@@ -57,11 +61,12 @@ class Steps(Protocol):
 
 def work(steps: Steps, run: Run, on_verified: Deliver = deliver) -> Result:
     """Take an open run to its end: a delivery, an answer, a question or a failure."""
+    choose_model(run)
     outcome: Outcome | Answer | Blocked = steps.run("plan", make_plan, run)
     while isinstance(outcome, Planned):
         ending = NewComment() if has_news(run) else execute_plan(steps, run)
         if not isinstance(ending, Verdict):
-            outcome = _replan(steps, run, ending)
+            outcome = _replan(steps, run, judged(run, ending))
         elif (lost := ending.lost_by_run) and _replan(steps, run, LostTests(lost)) == Planned():
             continue
         elif not has_news(run):
@@ -90,6 +95,10 @@ def execute_plan(steps: Steps, run: Run) -> Verdict | Reason:
         return steps.run_nodes(run) or steps.run("verify", verify, run)
     except CheckError as error:
         return error.failure
+    except StuckError as error:
+        if not successor(run):
+            raise
+        return Stuck(error.why, Failure(f"A node was left unfinished: its model {error.why}", ""))
 
 
 def ask_permission(run: Run) -> Objection | None:

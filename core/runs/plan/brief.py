@@ -47,6 +47,8 @@ class PlanRequest:
     replans: int = 0
     objection: str = ""
     """What the user said to the last plan, in place of yes or no."""
+    account: str = ""
+    """What the model did from which this one takes over."""
     may_want_nothing: bool = False
     """The goal is a comment, such as thanks, so even a failing check calls for no change."""
     template: str = ""

@@ -3,14 +3,14 @@
 What it changed is taken out of the workspace again, and becomes the plan's first nodes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from prefect_gitea.agent.chat import Chat
 from prefect_gitea.agent.entries import ToolCalled
 from prefect_gitea.agent.loop import Transcript
-from prefect_gitea.agent.tools.toolbox import tools_of
+from prefect_gitea.agent.tools.toolbox import Tool, tools_of
 from prefect_gitea.errors import ArgumentError, DeniedError, EditError, PlanError, RejectedError
 from prefect_gitea.llm.budget import clip_tokens, conventions_budget, is_small, prompt_budget
 from prefect_gitea.llm.messages import Message, Model
@@ -44,12 +44,14 @@ class Planner:
         model: Model,
         request: PlanRequest,
         admit: Callable[[Plan | Words], None],
+        tools: Sequence[Tool] = (),
     ) -> None:
         """`admit` raises for a reply that is well formed and still will not do."""
         self._run = run
         self._model = model
         self._request = request
         self._admit = admit
+        self._tools = tools
         self._small = SmallPlanner(request, run.code_map) if is_small(model) else None
         policy = run.services.policy
         self._writing = not self._small and policy.permission("edit", WRITING["edit"]) != "no"
@@ -126,7 +128,7 @@ class Planner:
             self._model,
             writing=self._writing,
             acting=acting,
-            more=tools_of(patches) if self._writing else (),
+            more=[*tools_of(patches), *self._tools] if self._writing else (),
             policy=policy,
             **narrow,
         )
