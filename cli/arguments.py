@@ -96,6 +96,30 @@ COMMANDS = {
         },
         returns_result=True,
     ),
+    "trial": Subcommand(
+        "Find the model that solves a repository's merged pull requests, and what it costs.",
+        "repo verify max_tokens_total ci",
+        {
+            "--last": {
+                "type": int,
+                "default": 20,
+                "metavar": "N",
+                "help": "Merged pull requests that changed code and tests. [20]",
+            },
+            "--models": {
+                "action": "append",
+                "metavar": "NAME,…",
+                "help": "Each an LLM block, or else a model at the configured endpoint.",
+            },
+            "--at-once": {
+                "type": int,
+                "default": 4,
+                "metavar": "N",
+                "help": "Attempts that run at once. [4]",
+            },
+        },
+        returns_result=True,
+    ),
     "actions": Subcommand(
         "List the Gitea actions.",
         "",

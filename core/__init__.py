@@ -35,6 +35,7 @@ _EXPORTS = {
     "prompt": "flows.prompt",
     "review": "flows.review",
     "solve": "flows.solve",
+    "trial": "flows.trial",
 }
 
 __all__ = list(_EXPORTS)

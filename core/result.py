@@ -80,6 +80,17 @@ class RepoResult(_Frozen):
     """What a dry run would push."""
 
 
+class TrialResult(_Frozen):
+    """How one model did on one merged pull request."""
+
+    pr: int
+    model: str
+    solved: bool
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+
+
 class Result(_Frozen):
     """The outcome of a run. The token counts cover all of it, however often it was resumed."""
 
@@ -117,6 +128,8 @@ class Result(_Frozen):
     """What a successful `run` came to."""
     repos: list[RepoResult] = []
     """A campaign's repositories."""
+    trials: list[TrialResult] = []
+    """A trial's judged attempts."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -144,6 +157,7 @@ class ResultDraft:
     diff_stat: str = ""
     outcome: RunEnd | None = None
     repos: list[RepoResult] = field(default_factory=list)
+    trials: list[TrialResult] = field(default_factory=list)
 
 
 class RunError(AgentError):

@@ -95,12 +95,12 @@ class Scope:
 _WORK = "run plan prompt review campaign mcp"
 """The commands that put the model to work."""
 JOB = Scope("job", _WORK)
-RUN = Scope("run", f"{_WORK} doctor demo", Route.DEPLOYMENT)
+RUN = Scope("run", f"{_WORK} trial doctor demo", Route.DEPLOYMENT)
 GIT = Scope("git", _WORK).minus("review")
 MODEL = replace(RUN, section="model")
 LLM_BLOCK = MODEL.via(Route.BLOCK)
 SAFETY = replace(RUN, section="safety")
-GITEA = Scope("gitea", f"{_WORK} action actions doctor runs serve", Route.BLOCK)
+GITEA = Scope("gitea", f"{_WORK} trial action actions doctor runs serve", Route.BLOCK)
 RECEIVER = Scope("serve", "serve")
 SERVED = Scope("serve", "", Route.DEPLOYMENT)
 POOL = Scope("serve", "deploy")
@@ -148,7 +148,7 @@ class Options(BaseModel):
     max_files: int = option(10_000, RUN, "Files that one change may touch.", ge=1)
     max_steps: int = option(200, RUN, "Model turns in one tool loop.", ge=1)
     session: str | None = option(
-        None, RUN.via(Route.NONE), "A name by which to continue this work later."
+        None, RUN.minus("trial").via(Route.NONE), "A name by which to continue this work later."
     )
     fresh: bool = option(
         False, RUN.via(Route.PARAMETER), "Drop the unfinished run and bypass cached replies."
@@ -157,9 +157,13 @@ class Options(BaseModel):
     git_push: bool = option(False, GIT.minus("plan"), "Push the branch to origin.")
     git_branch: str | None = option(None, GIT, "The branch to commit on.")
     model: str | None = option(None, LLM_BLOCK, "The model.", "--executor-model", "OPENAI_MODEL")
-    planner: str | None = option(None, MODEL.minus("review"), "An LLM block or model to plan with.")
+    planner: str | None = option(
+        None, MODEL.minus("trial review"), "An LLM block or model to plan with."
+    )
     escalate: str | None = option(
-        None, MODEL.minus("review prompt"), "An LLM block or model to go on if the first fails."
+        None,
+        MODEL.minus("trial review prompt"),
+        "An LLM block or model to go on if the first fails.",
     )
     max_tokens_total: int | None = option(
         None, MODEL, "Tokens for a run, over all its resumes (default: 10 million).", ge=1
@@ -186,7 +190,7 @@ class Settings(Options):
         None, JOB.minus("review"), "The checkout to work in (default: .).", "-d"
     )
     repo: str | None = option(
-        None, JOB.plus("action doctor runs serve setup"), "A Gitea repository, as OWNER/NAME."
+        None, JOB.plus("trial action doctor runs serve setup"), "A Gitea repository, as OWNER/NAME."
     )
     base: str | None = option(
         None,
@@ -198,7 +202,9 @@ class Settings(Options):
     )
     plan: Path | None = option(None, JOB.minus("review prompt"), "Run this plan (JSON or YAML).")
     verify: str | None = option(
-        None, JOB.plus("doctor").via(Route.DEPLOYMENT), "The command that must pass at the end."
+        None,
+        JOB.plus("trial doctor").via(Route.DEPLOYMENT),
+        "The command that must pass at the end.",
     )
     patience: float = option(120, RUN, "Seconds to wait out a passing fault.", ge=0, le=86400)
     keep_days: int | None = option(
@@ -258,7 +264,9 @@ class Settings(Options):
         None, SAFETY, "`off` runs commands unconfined. `auto` asks if the sandbox cannot start."
     )
     network: bool | None = option(
-        None, SAFETY, "Give commands the whole network, or none (default: the allowed hosts)."
+        None,
+        SAFETY.minus("trial"),
+        "Give commands the whole network, or none (default: the allowed hosts).",
     )
     allow_host: Hosts = option(
         (), SAFETY, "One more HOST[:PORT] for commands, `setup` and `web_fetch`."

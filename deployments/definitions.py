@@ -30,12 +30,13 @@ from prefect_gitea.flows.served.follow_up import follow_up
 from prefect_gitea.flows.served.review import review
 from prefect_gitea.flows.served.solve import solve
 from prefect_gitea.flows.served.triage import triage
+from prefect_gitea.flows.served.trial import trial
 from prefect_gitea.option_types import Recurring
 from prefect_gitea.settings import Route, Settings, routed
 from prefect_gitea.tasks.journal import TAG
 from prefect_gitea.tasks.served import HANDED
 
-FLOWS: tuple[Flow[..., Any], ...] = (solve, review, follow_up, fix_build, campaign, triage)
+FLOWS: tuple[Flow[..., Any], ...] = (solve, review, follow_up, fix_build, campaign, trial, triage)
 OWN_POOL = "gitea-agent"
 """The pool of `serve` without `--pool`."""
 
@@ -134,7 +135,7 @@ def _put(
 def deployed(client: SyncPrefectClient, pool: str, triages: bool = False) -> dict[str, UUID]:
     found = {f.name: each.id for f in FLOWS if (each := _existing(client, f"{f.name}/{pool}"))}
     # A pool that an earlier release deployed lacks these, and serves as it did.
-    optional = (campaign,) if triages else (campaign, triage)
+    optional = (campaign, trial) if triages else (campaign, trial, triage)
     if missing := [flow.name for flow in FLOWS if flow.name not in found and flow not in optional]:
         lacks = f"deployment {missing[0]}" if found else "deployments"
         raise UsageError(

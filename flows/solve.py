@@ -17,6 +17,7 @@ from prefect_gitea.runs.identity import identify
 from prefect_gitea.runs.job import Job, given_plan
 from prefect_gitea.runs.opening import open_run
 from prefect_gitea.runs.plan.graph import Plan
+from prefect_gitea.runs.targets import Target
 from prefect_gitea.runs.workflow import Steps, work
 from prefect_gitea.settings import Options
 from prefect_gitea.tasks.journal import name_flow_run, own_journal
@@ -60,12 +61,24 @@ def solve(
 
 def run_job(services: Services, job: Job, work: Callable[[Steps, Run], Result] = work) -> Result:
     """Open the job's run, or resume it, and take it to its end."""
-    steps, (identity, asked) = RunSteps(services), identify(services, job)
+    return run_as(services, job, *identify(services, job), work)
+
+
+def run_as(
+    services: Services,
+    job: Job,
+    identity: str,
+    asked: RunOpened,
+    work: Callable[[Steps, Run], Result],
+    into: Callable[[Path], Target] | None = None,
+) -> Result:
+    """Do as `run_job`, for a run whose identity is known. `into` makes a target of its own."""
+    steps = RunSteps(services)
     with own_journal(services, identity) as journal, ExitStack() as stack:
         if finished := journal.last(RunFinished):
             return repeat_result(services, journal, finished)
         name_flow_run(services, job, journal.last(RunOpened) or asked)
-        opening = open_run(services, job, asked, journal)
+        opening = open_run(services, job, asked, journal, into)
         run = steps.run("open workspace", stack.enter_context, opening)
         with steps.showing(run):
             return work(steps, run)

@@ -18,6 +18,7 @@ DESCRIPTIONS = {
     "diff": "The diff so far",
     "cost": "Tokens and cost",
     "pull-request": "The pull request",
+    "trial": "The trial's report",
 }
 
 

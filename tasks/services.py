@@ -99,7 +99,7 @@ def _concluding(services: Services) -> Iterator[None]:
         services.emit(Finished(services.result(["The run was interrupted."])))
         raise
     finally:
-        if not services.draft.repos:  # A campaign's table has the cost of its runs.
+        if not (services.draft.repos or services.draft.trials):  # Their tables have the cost.
             publish(services, "cost", cost_page(services.result()))
         if url := services.draft.pull_request_url:
             publish(services, "pull-request", f"[{url}]({url})")

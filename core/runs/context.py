@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from prefect_gitea.agent.entries import UserMessage
 from prefect_gitea.agent.services import Services
-from prefect_gitea.errors import UsageError
+from prefect_gitea.errors import ArgumentError
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.result import CallResult, NodeResult
 from prefect_gitea.runs.entries import PlanMade, RunOpened
@@ -59,7 +59,7 @@ class Run:
     def gitea(self) -> Gitea:
         """The client, confined to the run's repository."""
         if not (repo := self.opened.repo or self.target.repo()):
-            raise UsageError("This needs a Gitea repository: use --repo, or a checkout of one.")
+            raise ArgumentError("This needs a Gitea repository: use --repo, or a checkout of one.")
         return self.services.gitea.confined_to(repo)
 
     def consent(self, question: str) -> bool:

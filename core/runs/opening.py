@@ -1,6 +1,6 @@
 """Opening a run's workspace, or bringing it back to where the journal says that it was."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -26,7 +26,13 @@ from prefect_gitea.workspace.workspace import exclusive
 
 
 @contextmanager
-def open_run(services: Services, job: Job, asked: RunOpened, journal: Journal) -> Iterator[Run]:
+def open_run(
+    services: Services,
+    job: Job,
+    asked: RunOpened,
+    journal: Journal,
+    into: Callable[[Path], Target] | None = None,
+) -> Iterator[Run]:
     """The run, with its finished work in its workspace. Nobody else works there meanwhile."""
     settings, begun = services.settings, journal.last(RunOpened)
     if not (begun or asked).goal:
@@ -36,7 +42,8 @@ def open_run(services: Services, job: Job, asked: RunOpened, journal: Journal) -
     services.meter.add(journal.usage())
     services.step("Opening the workspace")
     with _state_folder(settings.home, journal, job) as state, ExitStack() as stack:
-        target: Target = (InClone if job.repo else InCopy)(job, services, state, journal)
+        usual = InClone if job.repo else InCopy
+        target: Target = into(state) if into else usual(job, services, state, journal)
         opened = target.open(begun or asked, resumed=bool(begun))
         if begun:
             services.say(f"Resuming the unfinished run {journal.id}.")

@@ -59,6 +59,7 @@ class Clone:
         self._stop = stop
         self._emit = emit
         self._store = Store(settings, digest(remote.server, remote.id, remote.name), stop)
+        self._installs = self._store
         self._git = Git(self.root, stop=stop)
         self._online = self._git.with_env(remote.credentials)
         self.checkout = Checkout(self._git, self._online)
@@ -69,8 +70,13 @@ class Clone:
     def make(self, until: str | None = None) -> None:
         """Make the clone anew, with origin's branches as they are now and nothing checked out.
 
-        With `until`, it has only that commit, its ancestors and their tags.
+        With `until`, it has only that commit, its ancestors and their tags, and shares what `setup`
+        installs with no other commit: that may hold a later build of the project.
         """
+        if until:
+            self._installs = Store(
+                self._settings, digest(self._store.folder.name, until), self._stop
+            )
         with self._store.locked():
             if not self._copy_updated_mirror(until):
                 with self._store.writing(MIRROR) as mirror:
@@ -117,7 +123,7 @@ class Clone:
         name, branch = self.remote.name, branch or self.remote.default_branch
         config = configure(root, base_commit, settings, name, self._notify, verify, branch=branch)
         trusted = base_commit if untouched else None
-        cache = BaseCache(self._store, root, config.recipe, settings, trusted, self._notify)
+        cache = BaseCache(self._installs, root, config.recipe, settings, trusted, self._notify)
         with open_shell(root, state, settings, self._stop, self._emit) as shell:
             yield Workspace(
                 root,

@@ -37,6 +37,12 @@ class ServedOptions(Options):
         return given.model_dump(exclude_unset=True) if isinstance(given, Options) else given
 
 
+class TrialOptions(ServedOptions):
+    """How the attempts behave. What is left empty is as the operator has set it."""
+
+    command: ClassVar[str] = "trial"
+
+
 class ReviewOptions(ServedOptions):
     """How this review behaves. What is left empty is as the operator has set it."""
 

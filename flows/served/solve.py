@@ -1,6 +1,7 @@
 """From an issue, a goal or a schedule's tick to a pull request."""
 
 from prefect_gitea.campaigns.part import Part
+from prefect_gitea.flows.attempt import make_attempt
 from prefect_gitea.flows.part import take_part
 from prefect_gitea.flows.served.form import ServedOptions, Word
 from prefect_gitea.flows.solve import run_job
@@ -12,6 +13,7 @@ from prefect_gitea.runs.thread.conversation import only_words_possible, reply_in
 from prefect_gitea.tasks.lease import take_turn
 from prefect_gitea.tasks.served import on_schedule, open_served
 from prefect_gitea.tasks.states import agent_flow
+from prefect_gitea.trials.attempt import Attempt
 
 
 @agent_flow("solve")
@@ -27,6 +29,7 @@ def solve(
     credentials: Word = "default",
     llm: Word = "default",
     part: Part | None = None,
+    attempt: Attempt | None = None,
 ) -> Result:
     """Open a pull request for an issue or a goal. A question gets an answer instead.
 
@@ -42,8 +45,11 @@ def solve(
         credentials: The name of a Gitea credentials block.
         llm: The name of an LLM block.
         part: Filled in by a campaign, for each of its runs.
+        attempt: Filled in by a trial, for each of its runs.
     """
     with open_served(repo, issue, options, credentials, llm) as served:
+        if attempt:
+            return make_attempt(served.services, served.name, verify, attempt)
         settings = served.services.settings
         default_base = settings.base
         if issue:

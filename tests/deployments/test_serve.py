@@ -44,6 +44,7 @@ from tests.support.forge import (
     serve_command,
 )
 from tests.support.gitea import unique
+from tests.support.history import SUBTRACTS, UNITTEST, mended_add, mending
 from tests.support.model import Raw, ScriptedModel, Silence, call
 from tests.support.runs import command, edit, is_planning, whole
 
@@ -436,6 +437,23 @@ def test_a_campaign_waits_with_no_slot_and_opens_the_next_when_one_is_merged(
         flow_run_filter=FlowRunFilter(parent_flow_run_id={"any_": [run.id]})
     )
     assert [bool(child.deployment_id) for child in children] == [True, True]
+
+
+@pytest.mark.slow
+def test_a_trial_puts_each_attempt_on_the_pool(site, client, gitea, make_repo):
+    mended_add(repo := gitea.repo(make_repo(SUBTRACTS, org=site.org)))
+    site.model.respond = mending
+    asked = {"repo": name(repo), "models": "idle,good", "verify": UNITTEST}
+
+    run = run_deployment("trial/gitea-agent", parameters=asked, timeout=0)
+
+    eventually(lambda: state(client, run.id).is_final(), 250)
+    assert "`good` leads: it solved 1 of 1" in state(client, run.id).message
+    children = client.read_flow_runs(
+        flow_run_filter=FlowRunFilter(parent_flow_run_id={"any_": [run.id]})
+    )
+    assert [bool(child.deployment_id) for child in children] == [True, True]
+    assert len(site.model.requests) == 3
 
 
 def test_each_form_describes_its_fields(client):

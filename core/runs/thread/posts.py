@@ -62,7 +62,8 @@ def related(thread: Thread) -> list[Thread]:
     """Return the issues that a pull request closes, or the bot's pull requests for an issue."""
     if thread.issue.is_pull:
         closing = r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? +#(\d{1,9})\b"
-        numbers = map(int, re.findall(closing, visible(thread.issue.body), re.IGNORECASE))
+        text = f"{thread.issue.title}\n{visible(thread.issue.body)}"
+        numbers = map(int, re.findall(closing, text, re.IGNORECASE))
     else:
         numbers = map(int, _own_pulls(thread))
     found = []
