@@ -147,6 +147,7 @@ class Report:
             CHECK,
             warning and f"**{warning}**",
             self.verification(),
+            _table(self.verdict.table()),
             self.verdict.test_changes(),
             refusals(self.refused),
             self.models,
