@@ -1,7 +1,11 @@
-"""The time that the shell and the sandbox add to one command: python -m benchmarks.sandbox"""
+"""The time that the shell and the sandbox add to one command: python -m benchmarks.sandbox
+
+Arguments such as `postgresql=16` also time a command with that service, from its start to its end.
+"""
 
 import statistics
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -12,9 +16,11 @@ from pathlib import Path
 
 from prefect_gitea.events import discard
 from prefect_gitea.settings import Settings
+from prefect_gitea.workspace.recipe import Service
 from prefect_gitea.workspace.shell import open_shell
 
 ROUNDS = 200
+ROUNDS_WITH_SERVICES = 9
 TARGET_MS = 30
 SHELLS: dict[str, dict[str, object]] = {
     "no sandbox": {"sandbox": "off"},
@@ -37,14 +43,21 @@ def main() -> None:
             if not (trial := shell.run("true")).ok:
                 raise SystemExit(trial.output)
             ways[name] = partial(shell.run, "true")
+            if name == "sandbox":
+                in_loop = stack.enter_context(shell.session())
+                ways["sandbox, tool loop"] = partial(in_loop.run, "true")
+                for spec in sys.argv[1:]:
+                    ways[spec] = partial(shell.run, "true", services=[Service(spec=spec)])
+                    ways[spec]()  # It fetches the server, and makes its template.
         times: dict[str, list[float]] = {name: [] for name in ways}
-        for _ in range(ROUNDS):  # in turn, so that other load falls on all alike
+        rounds = ROUNDS_WITH_SERVICES if sys.argv[1:] else ROUNDS
+        for _ in range(rounds):  # in turn, so that other load falls on all alike
             for name, way in ways.items():
                 start = time.perf_counter()
                 way()
                 times[name].append((time.perf_counter() - start) * 1000)
     medians = {name: statistics.median(samples) for name, samples in times.items()}
-    print(f"Median of {ROUNDS} runs of `true`. The sandbox may add {TARGET_MS} ms.")
+    print(f"Median of {rounds} runs of `true`. The sandbox may add {TARGET_MS} ms.")
     for name, median in medians.items():
         added = f"  adds {median - medians['no sandbox']:.1f} ms" * name.startswith("sandbox")
         print(f"{name:22}{median:6.1f} ms {median / medians['subprocess']:5.1f}x{added}")

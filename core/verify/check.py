@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
+from prefect_gitea.errors import ServiceError
 from prefect_gitea.verify.commands import typed
 from prefect_gitea.verify.findings import read_findings
 from prefect_gitea.verify.output import read_go_events, read_junit
@@ -19,7 +20,7 @@ from prefect_gitea.verify.tree import undo
 from prefect_gitea.workspace.codemap.languages import Sources
 from prefect_gitea.workspace.patch import Patch, version_of
 from prefect_gitea.workspace.recipe import CheckSpec
-from prefect_gitea.workspace.sandbox.shell import TIMED_OUT, Outcome
+from prefect_gitea.workspace.sandbox.shell import CANNOT_START, TIMED_OUT, Outcome
 from prefect_gitea.workspace.workspace import Workspace
 
 REPORT_BYTES = 100_000_000
@@ -37,6 +38,8 @@ class CheckRun:
     """What failed in an earlier run on the same tree, and not in this one."""
     rewritten: frozenset[str] = frozenset()
     """The files of the tree that it changed."""
+    unserved: str = ""
+    """Why it could not start: a service of its own is missing."""
 
     @property
     def failures(self) -> set[str]:
@@ -94,7 +97,11 @@ class Check:
         if self.invocation:  # A person's command is not told to go on after a failure.
             file = f"{self.workspace.shell.scratch}/{report}"
             command = self.invocation.reporting(file, thorough=not self.spec.required)
-        trial = self._trial(command, report)
+        try:
+            trial = self._trial(command, report)
+        except ServiceError as error:
+            outcome = Outcome(command=self.command, exit_code=CANNOT_START, output=str(error))
+            return CheckRun(outcome, unserved=str(error))
         if "unrecognized arguments: --junitxml" in trial.outcome.output:  # its plugin is off
             return self._trial(self.spec.command, report)
         return trial
@@ -131,7 +138,7 @@ class Check:
             undo(workspace, self.without)
             undone = {each.path: version_of(workspace.root / each.path) for each in self.without}
             started = time.monotonic()
-            outcome = workspace.test(_within(self.limit, whole))
+            outcome = self._run(_within(self.limit, whole))
             seconds = time.monotonic() - started
             had = {p: v for p in snapshot.changed() if (v := snapshot.version(p))} | undone
             rewritten = frozenset(p for p, v in had.items() if version_of(workspace.root / p) != v)
@@ -139,6 +146,21 @@ class Check:
         if self.limit and seconds >= self.limit and not outcome.ok:
             outcome = outcome.model_copy(update={"timed_out": True, "exit_code": TIMED_OUT})
         return CheckRun(*self._read(outcome, report), seconds, rewritten=rewritten)
+
+    def _run(self, command: str) -> Outcome:
+        """Run with the check's own variables and services.
+
+        A person's command has those of the recipe, and runs also where a service cannot.
+        """
+        spec, shell = self.spec, self.workspace.shell
+        as_recipe = spec.required and spec.services == self.workspace.config.recipe.services
+        outcome = shell.run(
+            command,
+            env=None if spec.required and not spec.env else spec.env,
+            services=None if as_recipe else spec.services,
+            offline=spec.offline,
+        )
+        return outcome.model_copy(update={"output": outcome.output.replace(f"{shell.root}/", "")})
 
     def _read(self, outcome: Outcome, report: str) -> tuple[Outcome, Results]:
         shell = self.workspace.shell

@@ -64,6 +64,7 @@ def judge(context: CheckContext, specs: Sequence[CheckSpec], chosen: CheckSpec |
             tests=base.edits,
             reproduced=tests_need_the_change(base, rows),
             uncommitted=edited,
+            missing_tools=tuple(context.workspace.shell.missing_tools) if checks else (),
             files=files,
             by_products=by_products,
         )

@@ -27,6 +27,8 @@ _MISSING = re.compile(
 
 def compare_with(base: Base, check: Check, after: CheckRun) -> Row:
     """Judge a finished run of a check, by how it ends on `base` where that matters."""
+    if after.unserved and not check.spec.required:
+        return left_to_ci(check.spec, after.unserved)
     before = base.needed_for(check, after)
     after = check.confirmed(after, known=before.failures if before else ())
     found = compare(before.results, after.results) if before else Comparison()

@@ -86,6 +86,8 @@ class Verdict:
     """The same, but since this run began. The model is asked about these."""
     uncommitted: tuple[str, ...] = ()
     """Ignored files that the model edited, which the commit lacks."""
+    missing_tools: tuple[str, ...] = ()
+    """The toolchains that the repository asks for, and that the checks ran without."""
     reproduced: bool = False
     """The change's tests fail without the rest of it."""
     files: tuple[str, ...] = ()
@@ -116,6 +118,8 @@ class Verdict:
         if self.reproduced:
             said.append("The new tests fail without the fix, and pass with it.")
         said += (sentence for row in self.rows for sentence in row.sentences())
+        if self.missing_tools:
+            said.append(f"**Checked without** {listed(self.missing_tools)}: its download failed.")
         if self.flaky:
             said.append(f"Flaky, and so no proof of anything: {listed(self.flaky)}.")
         if self.lost.tests:

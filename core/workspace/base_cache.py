@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -50,6 +50,8 @@ class BaseCache:
         self._git = Git(root)
         self._state = root.parent
         self._setup = (recipe.setup, recipe.tools, sorted(recipe.env.items()))
+        self.missing_tools: Sequence[str] = ()
+        """What was built without these must not serve a run that has them."""
         self._settings = settings
         self._commit = base_commit
         self._notify = notify
@@ -134,7 +136,8 @@ class BaseCache:
         toolchains = [(program.resolve(), program.stat().st_size) for program in programs]
         proxied = not settings.network  # Only then are the hosts recorded.
         confinement = (settings.sandbox, proxied, settings.mounts, settings.setup_mounts)
-        key = digest(self._setup, files, sorted(variables.items()), toolchains, confinement)
+        recipe = (self._setup, self.missing_tools)
+        key = digest(recipe, files, sorted(variables.items()), toolchains, confinement)
         return f"installed-{key}"
 
     def _check(self, command: str) -> str:

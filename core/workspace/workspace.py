@@ -101,6 +101,8 @@ class Workspace:
         # A later call follows a change, which must neither reach the cache nor be hidden by it.
         cache, self._was_set_up = None if self._was_set_up else self.cache, True
         trusted, self._trusted = self._trusted, False
+        if cache:
+            cache.missing_tools = self.shell.missing_tools
         with self.attempts.open(None) as attempt:
             outcome = None
             if not (cache and cache.restore_installed(self.shell.network)):

@@ -22,6 +22,7 @@ from prefect_gitea.workspace.sandbox.shell import SHOWN_BYTES, Shell
 from prefect_gitea.workspace.text import read_text, write_text
 
 LONGEST_LINE = 1000
+_LASTING = ("background jobs end with it", "background jobs last")
 _LONGEST_BLOCK = 4
 _FEWEST_REPEATS = 3
 _SMALLEST_FOLD = 200
@@ -121,6 +122,8 @@ def coding_tools(
         tools += tools_of(Web(browser))
     if shell:
         tools += tools_of(Writer(root, shell, rules, protected, scope))
+    if shell and shell.keeps_background:
+        tools = [replace(t, description=t.description.replace(*_LASTING)) for t in tools]
     if seen_by and seen_by.original != root:
         originals = {t.name: t for t in tools_of(Reader(seen_by.original, stop, None, rules))}
         tools = [_in_copy(tool, originals.get(tool.name), root, seen_by) for tool in tools]

@@ -63,37 +63,38 @@ def work_with_tools(
     `writing` concerns the workspace, and `acting` what the user's own tools do outside it.
     """
     workspace, services = run.workspace, run.services
-    tools = coding_tools(
-        workspace.root,
-        workspace.shell if writing else None,
-        workspace.config.protected,
-        scope=scope,
-        browser=Browser(services.settings, workspace.shell.network, lambda: _written(run)),
-        stop=services.stop,
-        rules=FolderRules(workspace.root.resolve(), conventions_budget(model), services.say),
-        seen_by=workspace.shell,
-    )
-    for tool in (*run.listener.tools(), *more):
-        tools.register(tool)
-    tools = Toolbox("", *services.own_tools(acting), tools)
-    sure_of_shell = writing and services.policy.permission(SHELL, Tier.DANGEROUS) == "yes"
-    spared = BY_SHELL if sure_of_shell else ()
+    with workspace.shell.session() as shell:
+        tools = coding_tools(
+            workspace.root,
+            shell if writing else None,
+            workspace.config.protected,
+            scope=scope,
+            browser=Browser(services.settings, workspace.shell.network, lambda: _written(run)),
+            stop=services.stop,
+            rules=FolderRules(workspace.root.resolve(), conventions_budget(model), services.say),
+            seen_by=workspace.shell,
+        )
+        for tool in (*run.listener.tools(), *more):
+            tools.register(tool)
+        tools = Toolbox("", *services.own_tools(acting), tools)
+        sure_of_shell = writing and services.policy.permission(SHELL, Tier.DANGEROUS) == "yes"
+        spared = BY_SHELL if sure_of_shell else ()
 
-    def shown(call: ToolCall, act: Callable[[], CallRecord]) -> CallRecord:
-        services.say(line(f"→ {call.name} {next(iter(call.arguments.values()), '')}", 100))
-        if (record := act()).is_error:
-            services.say(line(f"✗ {call.name}: {record.content}", 300))
-        return record
+        def shown(call: ToolCall, act: Callable[[], CallRecord]) -> CallRecord:
+            services.say(line(f"→ {call.name} {next(iter(call.arguments.values()), '')}", 100))
+            if (record := act()).is_error:
+                services.say(line(f"✗ {call.name}: {record.content}", 300))
+            return record
 
-    options.setdefault(
-        "offered", lambda: (tool for tool in tools if tool.external or tool.name not in spared)
-    )
-    while True:
-        transcript = chat.run(model, tools, run_call=shown, news=run.listener.news, **options)
-        note = run.listener.run_job(transcript.text)
-        if not note or chat.has_sent(note[0]):
-            return transcript
-        chat.send(*note)
+        options.setdefault(
+            "offered", lambda: (tool for tool in tools if tool.external or tool.name not in spared)
+        )
+        while True:
+            transcript = chat.run(model, tools, run_call=shown, news=run.listener.news, **options)
+            note = run.listener.run_job(transcript.text)
+            if not note or chat.has_sent(note[0]):
+                return transcript
+            chat.send(*note)
 
 
 def _written(run: RunContext) -> list[str]:
@@ -109,6 +110,7 @@ def surroundings(run: RunContext) -> dict[str, object]:
         "timeout": f"{settings.timeout:g}",
         "network": settings.network is not False,
         "proxied": settings.network is None and workspace.shell.sandboxed,
+        "services": workspace.shell.addresses,
         "scratch": workspace.shell.scratch,
         "protected": workspace.config.protected,
     }

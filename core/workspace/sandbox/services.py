@@ -102,10 +102,12 @@ _MYSQL = Server(
     scheme="mysql",
     port=3306,
     user="root",
-    packages=("mysql-server", "mysql-client", "tzdata"),
+    packages=("mysql-server", "mysql-client", "tzdata", "tzcode"),
     series=2,
     template=f"""
-{{ echo 'USE mysql;'; mysql_tzinfo_to_sql "$PREFIX/share/zoneinfo"; }} >/tmp/zones.sql 2>/dev/null
+# MySQL reads only the old part of a zone's file, which the packaged ones leave empty.
+zic -b fat -d /tmp/zones "$PREFIX/share/zoneinfo/tzdata.zi"
+{{ echo 'USE mysql;'; mysql_tzinfo_to_sql /tmp/zones; }} >/tmp/zones.sql 2>/dev/null
 {_MYSQLD} --initialize-insecure --init-file=/tmp/zones.sql
 """,
     start=f"""

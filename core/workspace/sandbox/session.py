@@ -3,7 +3,7 @@
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -101,8 +101,7 @@ class Servers:
         prefixes: dict[Service, Path] = {}
         for service in services:
             with trying(service):
-                port = service.port or catalogue.server_of(service).port
-                if not self._namespace.forwards(service.host, port):
+                if self._is_ours(service):
                     prefixes[service] = self._install(service)
         if not self._sandbox:
             yield Wiring(env)
@@ -125,11 +124,24 @@ class Servers:
                     _require(job.answer.result())
             yield wiring
 
-    def _install(self, service: Service) -> Path:
-        """Install a service's server, with its empty data. Returns the prefix."""
+    def addresses(self, services: Sequence[Service]) -> list[str]:
+        """List the URLs of those that can run here, as far as that is known beforehand."""
+        found = []
+        for service in services:
+            with suppress(ServiceError):
+                found += [catalogue.address(service)] * self._is_ours(service)
+        return found
+
+    def _is_ours(self, service: Service) -> bool:
+        """False if the operator lends a server in its place. Raises if there can be none."""
         if not self._sandbox or self._settings.network:
             flag = "--network" if self._sandbox else "--sandbox off"
             raise ServiceError(f"with {flag}, commands have no network of their own.")
+        port = service.port or catalogue.server_of(service).port
+        return not self._namespace.forwards(service.host, port)
+
+    def _install(self, service: Service) -> Path:
+        """Install a service's server, with its empty data. Returns the prefix."""
         server = catalogue.server_of(service)
         if stand_in := catalogue.STAND_INS.get(package_name(service.spec)):
             self._notify(f"conda-forge has no server for {service.spec}, so {stand_in} stands in.")

@@ -132,8 +132,14 @@ class Shell:
 
     @property
     def missing_tools(self) -> Sequence[str]:
-        """The recipe's tools that commands have had to do without."""
-        return [spec for found in self._toolchains for spec in found.missing]
+        """The recipe's tools that commands have to do without. The others are fetched by now."""
+        self._environment(False)
+        return self._toolchains[0].missing
+
+    @property
+    def addresses(self) -> list[str]:
+        """The URLs of the services that commands are to get."""
+        return self._servers.addresses(self._recipe.services)
 
     @contextmanager
     def session(self) -> Iterator["Shell"]:

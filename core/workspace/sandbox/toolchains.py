@@ -33,6 +33,8 @@ class Language:
     extras: tuple[str, ...] = ()
     fetched: Mapping[str, str] = field(default_factory=dict)
     """The variables that conda-forge's build needs."""
+    with_compiler: Mapping[str, str] = field(default_factory=dict)
+    """Those that make it use the machine's C compiler, unless the operator has set them."""
     installs: Mapping[str, str] = field(default_factory=dict)
     """The variables that send global installs to the run's HOME, since a prefix is read-only."""
 
@@ -46,6 +48,7 @@ LANGUAGES = {
         2,
         package="go-nocgo",
         fetched={"GOROOT": "{prefix}/go"},
+        with_compiler={"CGO_ENABLED": "1", "CC": "cc", "CXX": "c++"},
         installs={"GOBIN": "{home}/.local/bin"},
     ),
     "rust": Language("rustc --version", 2, installs={"CARGO_INSTALL_ROOT": "{home}/.local"}),
@@ -122,6 +125,8 @@ def provide(
         (found.first if language or wanted else found.last).append(prefix)
         if language:
             found.variables |= {n: v.format(prefix=prefix) for n, v in language.fetched.items()}
+            if shutil.which("cc", path=path):
+                found.variables |= {n: os.getenv(n, v) for n, v in language.with_compiler.items()}
         else:
             found.libraries.append(prefix)
     return found
