@@ -428,8 +428,9 @@ class Shell:
                 if now >= due:
                     if cap := self._caps.exceeded(process.pid):
                         return cap
-                    # Counting is slow where there are many processes, and is then done less often.
-                    due = now + min(max(TICK_SECONDS, 20 * (time.monotonic() - now)), 1)
+                    # It is done less often where counting is slow, and in the background.
+                    pause = max(TICK_SECONDS, 20 * (time.monotonic() - now))
+                    due = now + (1 if job and job.answer.done() else min(pause, 1))
                 for key, _ in selector.select(min(TICK_SECONDS, deadline - now)):
                     if key.fd != pipe:
                         return None
