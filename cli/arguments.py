@@ -160,6 +160,11 @@ COMMANDS = {
             "--json": JSON,
         },
     ),
+    "onboard": Subcommand(
+        "Try a repository's checks, and propose .gitea/agent.toml if they need one.",
+        "repo base model replans timeout ci",
+        returns_result=True,
+    ),
     "doctor": Subcommand("Check the set-up, and say how to mend it.", "repo"),
     "demo": Subcommand("Show the main job on a local Gitea and Prefect.", "", prefect="never"),
 }

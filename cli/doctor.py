@@ -3,7 +3,6 @@
 import argparse
 import re
 import shutil
-import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,14 +18,13 @@ from prefect_gitea.events import Event, Notice
 from prefect_gitea.llm.adapter import EndpointModel
 from prefect_gitea.llm.budget import profile_of
 from prefect_gitea.llm.messages import Message, Request
-from prefect_gitea.runs.delivery import project_check, suggested_config
+from prefect_gitea.runs.onboarding.rehearsal import BaseBranch
+from prefect_gitea.runs.onboarding.suggestion import suggested_config
 from prefect_gitea.safety.screen import Screen
 from prefect_gitea.settings import Settings
-from prefect_gitea.workspace.clone import Clone, remote_of
+from prefect_gitea.workspace.clone import remote_of
 from prefect_gitea.workspace.config import PATH
 from prefect_gitea.workspace.sandbox.bubblewrap import bubblewrap
-from prefect_gitea.workspace.sandbox.shell import Outcome
-from prefect_gitea.workspace.workspace import Workspace
 
 SHOWN_CHARACTERS = 2000
 
@@ -50,9 +48,7 @@ CLOCK = {
 
 
 def try_repository(settings: Settings) -> str:
-    """Return what worked, with the text of an `agent.toml`, or raise an `AgentError`."""
-    # Nothing comes from the cache, since the question is whether the commands work now.
-    settings = settings.model_copy(update={"network": bool(settings.network), "fresh": True})
+    """Return what worked, or raise an `AgentError` whose first line names the cause."""
     assert settings.repo
     remote = remote_of(GiteaCredentials.resolve(settings).get_client(), settings.repo)
     base, notes = settings.base or remote.default_branch, list[str]()
@@ -61,36 +57,20 @@ def try_repository(settings: Settings) -> str:
         if isinstance(event, Notice):
             notes.append(event.text)
 
-    (runs := settings.home / "runs").mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=runs, ignore_cleanup_errors=True) as state:
-        clone = Clone(remote, Path(state), settings, threading.Event(), keep_notice)
-        clone.make()
-        if not (commit := clone.checkout.tip(base)):
-            raise UsageError(f"{remote.name} has no branch {base}.")
-        clone.check_out(base, commit)
-        with clone.open(commit, untouched=True) as workspace:
-            workspace.set_up()
-            check = settings.verify or project_check(workspace)
-            problem = _problem(workspace, check)
-            config = suggested_config(workspace, check).rstrip()
-    if problem:
-        advice = f"Correct these lines, and commit them as {PATH}:"
-        raise UsageError("\n".join([problem, *notes, advice, "", config]))
-    return "\n".join([f"the check passes on {base}.", *notes, f"As {PATH}:", "", config])
-
-
-def _problem(workspace: Workspace, check: str | None) -> str | None:
-    if workspace.setup_failure:
-        return _failed("the detected set-up", workspace.setup_failure)
-    if not check:
-        return "no test command was found, so a change would not be verified."
-    outcome = workspace.check(check)
-    return None if outcome.ok else _failed("the check", outcome)
-
-
-def _failed(what: str, outcome: Outcome) -> str:
-    output = outcome.output[-SHOWN_CHARACTERS:].strip()
-    return f"{what} ended with status {outcome.exit_code}: {outcome.command}\n{output}"
+    # Nothing comes from the cache, since the question is whether the commands work now.
+    fresh = settings.model_copy(update={"fresh": True})
+    found = BaseBranch(remote, base, fresh, threading.Event(), keep_notice).rehearse()
+    details = [*notes, *(f"  {line}" for line in found.lines() if found.rows[1:])]
+    if found.problems:
+        causes = [f"{problem.what}." for problem in found.problems]
+        outputs = (p.output[-SHOWN_CHARACTERS:].strip() for p in found.problems if settings.verbose)
+        advice = f"`gitea-agent onboard --repo {remote.name}` has the model write a {PATH} for it."
+        more = [] if settings.verbose else ["-v shows what the commands printed."]
+        raise UsageError("\n".join([*causes, *details, *outputs, " ".join([advice, *more])]))
+    if not found.config.from_workflows:
+        details += [f"As {PATH}:", "", suggested_config(found.config.recipe).rstrip()]
+    passes = "the checks pass" if found.rows[1:] else "the check passes"
+    return "\n".join([f"{passes} on {base}.", *details])
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from prefect_gitea.settings import Settings
 
 # Git sets these for a hook. They would aim our git calls at the hook's repository.
 HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
-WATCHED_COMMANDS = ("run", "plan", "prompt", "campaign", "trial", "demo")
+WATCHED_COMMANDS = ("run", "plan", "prompt", "campaign", "trial", "onboard", "demo")
 """These run the model's commands for the person who started them, and for nobody else."""
 
 

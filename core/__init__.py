@@ -32,6 +32,7 @@ _EXPORTS = {
     "Usage": "llm.messages",
     "campaign": "flows.campaign",
     "gitea_action": "tasks.action",
+    "onboard": "flows.onboard",
     "prompt": "flows.prompt",
     "review": "flows.review",
     "solve": "flows.solve",

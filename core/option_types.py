@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 MAX_GLOBS = 1000
 MAX_CHARACTERS = 20_000
+SERVICES = ("postgresql", "mysql", "mariadb", "redis")
 MAX_LISTED = 100
 MAX_PACKAGE_CHARACTERS = 100
 _BOUND = r"(?:[<>=!~]=|[<>=])\d[\w.*]*"
@@ -215,13 +216,19 @@ Packages = Annotated[
 ]
 
 
+def _check_services(specs: tuple[str, ...]) -> tuple[str, ...]:
+    if any(re.split("[<>=!~]", spec)[0] not in SERVICES for spec in specs):
+        raise ValueError(f"expected {', '.join(SERVICES)}, each with or without a version")
+    return specs
+
+
 class Rules(BaseModel):
     """The keys of `.gitea/agent.toml`. None means that a key is not given."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     tools: Packages | None = None
-    services: Packages | None = None
+    services: Annotated[Packages, AfterValidator(_check_services)] | None = None
     setup: str | None = None
     verify: Annotated[Patterns, Field(max_length=MAX_LISTED)] | None = None
     protected: Globs | None = None

@@ -95,12 +95,12 @@ class Scope:
 _WORK = "run plan prompt review campaign mcp"
 """The commands that put the model to work."""
 JOB = Scope("job", _WORK)
-RUN = Scope("run", f"{_WORK} trial doctor demo", Route.DEPLOYMENT)
+RUN = Scope("run", f"{_WORK} trial onboard doctor demo", Route.DEPLOYMENT)
 GIT = Scope("git", _WORK).minus("review")
 MODEL = replace(RUN, section="model")
 LLM_BLOCK = MODEL.via(Route.BLOCK)
 SAFETY = replace(RUN, section="safety")
-GITEA = Scope("gitea", f"{_WORK} trial action actions doctor runs serve", Route.BLOCK)
+GITEA = Scope("gitea", f"{_WORK} trial onboard action actions doctor runs serve", Route.BLOCK)
 RECEIVER = Scope("serve", "serve")
 SERVED = Scope("serve", "", Route.DEPLOYMENT)
 POOL = Scope("serve", "deploy")
@@ -190,11 +190,13 @@ class Settings(Options):
         None, JOB.minus("review"), "The checkout to work in (default: .).", "-d"
     )
     repo: str | None = option(
-        None, JOB.plus("trial action doctor runs serve setup"), "A Gitea repository, as OWNER/NAME."
+        None,
+        JOB.plus("trial onboard action doctor runs serve setup"),
+        "A Gitea repository, as OWNER/NAME.",
     )
     base: str | None = option(
         None,
-        JOB.minus("review").plus("doctor").via(Route.DEPLOYMENT),
+        JOB.minus("review").plus("onboard doctor").via(Route.DEPLOYMENT),
         "The branch to start from and merge into.",
     )
     issue: int | None = option(

@@ -1,6 +1,5 @@
 """How a run ends: with its change delivered, with an answer, or by giving up."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
@@ -14,12 +13,13 @@ from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.markdown import LONGEST_TEXT, fenced, line
 from prefect_gitea.result import Result, ResultDraft
 from prefect_gitea.retry import with_retries
-from prefect_gitea.runs.checks import given_check, verify
+from prefect_gitea.runs.checks import verify
 from prefect_gitea.runs.commits import Commit, commits_of
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import PlanRejected, RunFinished
 from prefect_gitea.runs.handover import who_worked
 from prefect_gitea.runs.journal import Journal
+from prefect_gitea.runs.onboarding.suggestion import suggested_config
 from prefect_gitea.runs.plan.graph import AgentNode, EditNode, GiteaNode
 from prefect_gitea.runs.planning.reply import Answer, Blocked, Words
 from prefect_gitea.runs.pull_request import person
@@ -27,16 +27,12 @@ from prefect_gitea.runs.replies import reply_inline, say_in_thread
 from prefect_gitea.runs.report import Report, RepositoryStyle, commit_message, refusals
 from prefect_gitea.runs.targets import Commits
 from prefect_gitea.verify.failure import Failure
-from prefect_gitea.verify.runners import detect_test_command
 from prefect_gitea.verify.verdict import Verdict
-from prefect_gitea.workspace.git import Git, list_files
+from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.patch import Change, Patch
-from prefect_gitea.workspace.workspace import Workspace
 
 OVERLAP_BYTES = 10_000
 """More than a private key takes, so that each secret is whole in one block."""
-
-_BLANKS = {"setup": "the command that installs the dependencies", "verify": "the test command"}
 
 PAGE_TOKENS = 100_000
 WHAT_TO_ADD = "Install what is missing with `setup` in `.gitea/agent.toml`. This run used:"
@@ -68,29 +64,6 @@ def _blocks(change: Change) -> Iterator[str]:
         block, rest = block[-OVERLAP_BYTES:] + data[:end], data[end:]
         yield block.decode(errors="replace")
     yield (block[-OVERLAP_BYTES:] + rest).decode(errors="replace")
-
-
-def project_check(workspace: Workspace) -> str | None:
-    """The check that the repository or the operator gives, or else the detected one."""
-    root = workspace.root
-    return workspace.config.verify or detect_test_command(root, list_files(root))
-
-
-def suggested_config(workspace: Workspace, verify: str | None = None) -> str:
-    """The file's text, with the commands in force. One that is not known is left as a comment."""
-    commands = {"setup": workspace.config.setup, "verify": verify or project_check(workspace)}
-    return "".join(
-        f"{key} = {_quoted(command)}\n" if command else f'# {key} = "{_BLANKS[key]}"\n'
-        for key, command in commands.items()
-    )
-
-
-def _quoted(text: str) -> str:
-    """A text as a TOML string.
-
-    JSON's escapes are TOML's, but for one character that only TOML forbids.
-    """
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def deliver(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Result:
@@ -187,7 +160,7 @@ def give_up(run: Run, failure: Failure | None, words: Words | None = None) -> Re
     """Fail with what went wrong, and with the model's own account of it. The journal stays open."""
     errors, said = [str(failure)] if failure else [], words.text if words else ""
     if isinstance(words, Blocked):
-        config = suggested_config(run.workspace, given_check(run))
+        config = suggested_config(run.workspace.config.recipe)
         errors.insert(0, f"The environment stops this run: {line(said, 300)}")
         said += f"\n\n{WHAT_TO_ADD}\n\n{fenced(config, 'toml')}"
         run.journal.append(PlanRejected())

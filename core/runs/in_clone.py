@@ -10,6 +10,7 @@ from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import GitError, UsageError
 from prefect_gitea.gitea.issues import find_open, find_retargeted, is_from_fork
 from prefect_gitea.markdown import LISTED, code
+from prefect_gitea.option_types import Rules
 from prefect_gitea.runs.entries import CommitsPublished, RunOpened
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.journal import Journal
@@ -70,7 +71,8 @@ class InClone:
         assert opened.base_commit
         untouched = not resumed and not self._job.merge_base
         verify = self._job.verify or opened.verify
-        return self.clone.open(opened.base_commit, untouched, limits, verify, opened.base)
+        proposed = Rules() if self._job.onboarding else None
+        return self.clone.open(opened.base_commit, untouched, limits, verify, opened.base, proposed)
 
     def offer_work(self) -> str:
         return ""

@@ -35,6 +35,8 @@ class Job:
     """Stop at the plan, and leave the user's checkout as it is."""
     dry_run: bool = False
     """Its change is shown and not delivered, so it does nothing outside its workspace."""
+    onboarding: bool = False
+    """It writes `.gitea/agent.toml` and nothing else, so it opens as if there were none."""
     hint: str = ""
     """What the model is told after the goal. It is no part of the run's identity or its report."""
 

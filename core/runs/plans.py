@@ -286,7 +286,9 @@ def _ask_model(run: Run, objection: str) -> Plan | Words:
             return
         elif run.opened.conflicts:
             raise PlanError("The merge has conflicts, so an answer is not enough.")
-        elif run.job.verify and run.failure and not request.may_want_nothing:
+        elif run.job.onboarding or (
+            run.job.verify and run.failure and not request.may_want_nothing
+        ):
             raise PlanError("The check fails, so an answer is not enough.")
         elif not (reply.text or reply.replies or request.may_want_nothing):
             raise PlanError("The answer is empty.")

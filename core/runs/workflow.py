@@ -37,6 +37,7 @@ from prefect_gitea.verify.verdict import Verdict
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Judge = Callable[[Run], Verdict]
 Deliver = Callable[[Run, Verdict, Callable[[str], None]], Result]
 
 
@@ -59,12 +60,12 @@ class Steps(Protocol):
         """Show a page on the finished change."""
 
 
-def work(steps: Steps, run: Run, on_verified: Deliver = deliver) -> Result:
+def work(steps: Steps, run: Run, on_verified: Deliver = deliver, judge: Judge = verify) -> Result:
     """Take an open run to its end: a delivery, an answer, a question or a failure."""
     choose_model(run)
     outcome: Outcome | Answer | Blocked = steps.run("plan", make_plan, run)
     while isinstance(outcome, Planned):
-        ending = NewComment() if has_news(run) else execute_plan(steps, run)
+        ending = NewComment() if has_news(run) else execute_plan(steps, run, judge)
         if not isinstance(ending, Verdict):
             outcome = _replan(steps, run, judged(run, ending))
         elif (lost := ending.lost_by_run) and _replan(steps, run, LostTests(lost)) == Planned():
@@ -84,7 +85,7 @@ def work(steps: Steps, run: Run, on_verified: Deliver = deliver) -> Result:
             return give_up(run, failure, words)
 
 
-def execute_plan(steps: Steps, run: Run) -> Verdict | Reason:
+def execute_plan(steps: Steps, run: Run, judge: Judge = verify) -> Verdict | Reason:
     """Get the plan approved, run its nodes and verify the tree, or return why to plan again."""
     if objection := ask_permission(run):
         return objection
@@ -92,7 +93,7 @@ def execute_plan(steps: Steps, run: Run) -> Verdict | Reason:
     if run.job.approval and has_work and not run.services.frontend.interactive:
         steps.await_approval(run)
     try:
-        return steps.run_nodes(run) or steps.run("verify", verify, run)
+        return steps.run_nodes(run) or steps.run("verify", judge, run)
     except CheckError as error:
         return error.failure
     except StuckError as error:

@@ -13,8 +13,7 @@ from pathlib import Path
 
 from prefect_gitea.verify import output
 from prefect_gitea.verify.results import Case, Results, numbered, outer_name, without_case
-from prefect_gitea.workspace.codemap.languages import Sources, language_of
-from prefect_gitea.workspace.dependencies import PYTEST_FILE, package_manager
+from prefect_gitea.workspace.codemap.languages import Sources
 
 LONGEST_LINE = 2000
 MOST_TARGETS = 300
@@ -58,11 +57,6 @@ class Runner:
     takes_targets: Callable[["Invocation"], bool] = lambda _: True
     options_first: bool = False
 
-    # Finding it in a project that names no check.
-    languages: tuple[str, ...] = ()
-    detect: Callable[[Path, Collection[str]], str | None] = lambda root, paths: None
-    """Gives the command that runs the project's tests, if the project has any for it."""
-
 
 def _pytest_report(call: "Invocation", file: str) -> str:
     if any("junit" in word for word in call.options):
@@ -70,31 +64,13 @@ def _pytest_report(call: "Invocation", file: str) -> str:
     return f"{call.command} {shlex.quote(f'--junitxml={file}')}"
 
 
-def _pytest_command(root: Path, paths: Collection[str]) -> str | None:
-    python = ".venv/bin/python" if (root / ".venv/bin/pytest").exists() else "python3"
-    # Unlike `pytest`, `python -m pytest` lets tests in a folder import the modules at the root.
-    return f"{python} -m pytest -q" if any(map(PYTEST_FILE.search, paths)) else None
-
-
 def _go_report(call: "Invocation", file: str) -> str:
     return f"{call.program} -json{call.command.removeprefix(call.program)} > {shlex.quote(file)}"
-
-
-def _go_command(root: Path, paths: Collection[str]) -> str | None:
-    tested = "go.mod" in paths and any(path.endswith("_test.go") for path in paths)
-    return "go test ./..." if tested else None
 
 
 def _cargo_targets(paths: Sequence[str]) -> list[str]:
     tests = [f"--test={Path(path).stem}" for path in paths if path.startswith("tests/")]
     return [*tests, "--lib"] if len(tests) < len(paths) else tests
-
-
-def _cargo_command(root: Path, paths: Collection[str]) -> str | None:
-    test, sources = re.compile(rb"#\[(?:\w+::)?(?:rs)?test\b|//[/!] ```"), Sources(root)
-    files = (path for path in paths if path.endswith(".rs"))
-    tested = "Cargo.toml" in paths and any(test.search(sources.read(path)) for path in files)
-    return "cargo test" if tested else None
 
 
 _PYTHON = r"python[\d.]* (?:-\S+ )*-m "
@@ -114,8 +90,6 @@ RUNNERS = (
         report=_pytest_report,
         files=r".*\.py",
         test_target=without_case,
-        languages=("python",),
-        detect=_pytest_command,
     ),
     Runner(
         name="unittest",
@@ -185,8 +159,6 @@ RUNNERS = (
         files=r".*_test\.go",
         file_targets=lambda paths: [f"./{posixpath.dirname(path)}" for path in paths],
         packages=True,
-        languages=("go",),
-        detect=_go_command,
     ),
     Runner(
         name="cargo test",
@@ -197,8 +169,6 @@ RUNNERS = (
         keep_going=("--no-fail-fast",),
         files=r"(?:tests/[^/]+|src/.*)\.rs",
         file_targets=_cargo_targets,
-        languages=("rust",),
-        detect=_cargo_command,
     ),
 )
 
@@ -224,27 +194,6 @@ def read_output(printed: str) -> Results:
     return Results.of(cases, passes, counted)
 
 
-def detect_test_command(root: Path, paths: Sequence[str]) -> str | None:
-    """Find the command that runs the project's tests, if it has any.
-
-    Of several languages, the one with the most files decides.
-    """
-    present = set(paths)
-    commands = [(runner.languages, runner.detect(root, present)) for runner in RUNNERS]
-    commands.append((("javascript", "typescript"), _package_command(root, present)))
-    if not (found := [(languages, command) for languages, command in commands if command]):
-        return _make_command(root, present)
-    used = [language.name for path in paths if (language := language_of(path))]
-    return max(found, key=lambda each: sum(map(used.count, each[0])))[1]
-
-
-def _package_command(root: Path, paths: Collection[str]) -> str | None:
-    if not (script := _test_script(root)) or "no test specified" in script:
-        return None
-    manager, _ = package_manager(paths, Sources(root).text)
-    return "bun run test" if manager == "bun" else f"{manager} test"
-
-
 def _test_script(root: Path) -> str:
     """Read the `test` script of package.json. It is empty if there is none."""
     try:
@@ -252,15 +201,6 @@ def _test_script(root: Path) -> str:
     except (ValueError, LookupError, TypeError):
         return ""
     return script.strip() if isinstance(script, str) else ""
-
-
-def _make_command(root: Path, paths: set[str]) -> str | None:
-    for name in paths & {"GNUmakefile", "makefile", "Makefile"}:
-        text = Sources(root).text(name)
-        for target in ("test", "check"):
-            if re.search(rf"^(?:[\w-]+ +)*{target}(?: +[\w-]+)* *:(?!:?=)", text, re.MULTILINE):
-                return f"make {target}"
-    return None
 
 
 @dataclass(frozen=True)

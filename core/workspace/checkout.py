@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from prefect_gitea.errors import GitError, UsageError
 from prefect_gitea.frontend import wording
@@ -16,6 +17,9 @@ from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.patch import Patch, version_of
 
 IDENTITY = ("gitea-agent", "gitea-agent@noreply.localhost")
+_SSH = re.compile(
+    r"(?:ssh://)?[\w.-]+@(?P<host>[\w.-]+)(?::\d+/|:/?|/)(?P<name>\w[\w.-]*/[\w.-]+)/?"
+)
 COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
 UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 
@@ -53,19 +57,23 @@ class Checkout:
         self._online.run("fetch", "-q", "--no-tags", "--no-recurse-submodules", "origin", ref)
         return self.git.run("rev-parse", "FETCH_HEAD^{commit}")
 
-    def fetch_submodules(self, base_url: str) -> list[str]:
+    def fetch_submodules(self, base_url: str, ssh_url: str = "") -> list[str]:
         """Check out the submodules.
 
-        Only those on the same Gitea, as no other host was named. Returns the others.
+        Only those on the same Gitea, as no other host was named. Returns the others. One that is
+        given by its SSH address, like the repository's own `ssh_url`, is fetched with the token.
         """
         if not (self.root / ".gitmodules").is_file():
             return []
         self.git.run("submodule", "-q", "init")
-        left = []
+        own = _SSH.fullmatch(ssh_url)
+        left, hosts = [], {urlsplit(base_url).hostname, own and own["host"].lower()}
         for entry in self.git.paths("config", "--get-regexp", r"^submodule\..*\.url$"):
             key, url = entry.split("\n", 1)
             path = self.git.run("config", "-f", ".gitmodules", f"{key.removesuffix('url')}path")
             try:
+                if (over_ssh := _SSH.fullmatch(url)) and over_ssh["host"].lower() in hosts:
+                    self.git.run("config", key, url := f"{base_url}/{over_ssh['name']}")
                 if not url.startswith(f"{base_url}/"):
                     raise GitError("it is on another host")
                 self._with_lfs.run("submodule", "-q", "update", "--checkout", "--", path)

@@ -11,6 +11,7 @@ from prefect_gitea.digest import digest
 from prefect_gitea.errors import AgentError, GiteaError, GitError, UsageError
 from prefect_gitea.events import Emit, Notice
 from prefect_gitea.gitea.client import Gitea
+from prefect_gitea.option_types import Rules
 from prefect_gitea.safety.network import Host
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace import lfs
@@ -40,6 +41,7 @@ class Remote:
     url: str
     default_branch: str
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
+    ssh_url: str = ""
 
 
 class Clone:
@@ -101,7 +103,7 @@ class Clone:
         self._store.trim()
         if not self._git.can_start(lfs.PROGRAM) and lfs.is_used(self._git):
             self._notify(f"{lfs.PROGRAM} is not installed, so files in Git LFS are only pointers.")
-        for note in self.checkout.fetch_submodules(self.remote.server):
+        for note in self.checkout.fetch_submodules(self.remote.server, self.remote.ssh_url):
             self._notify(note)
 
     @contextmanager
@@ -112,16 +114,26 @@ class Clone:
         limits: Limits | None = None,
         verify: str | None = None,
         branch: str | None = None,
+        proposed: Rules | None = None,
     ) -> Iterator[Workspace]:
         """Open the workspace under the base commit's rules. The caller runs its `set_up`.
 
         `untouched` promises that no command has run in `state`, and that no file was changed. Only
         then, and while the base commit is checked out, is anything written to the cache, and may
-        `setup` reach any public host. `verify` and `branch` are those of `configure`.
+        `setup` reach any public host. The last three parameters are those of `configure`.
         """
         root, state, settings = self.root, self.root.parent, self._settings
         name, branch = self.remote.name, branch or self.remote.default_branch
-        config = configure(root, base_commit, settings, name, self._notify, verify, branch=branch)
+        config = configure(
+            root,
+            base_commit,
+            settings,
+            name,
+            self._notify,
+            verify,
+            branch=branch,
+            proposed=proposed,
+        )
         trusted = base_commit if untouched else None
         cache = BaseCache(self._installs, root, config.recipe, settings, trusted, self._notify)
         with open_shell(root, state, settings, self._stop, self._emit) as shell:
@@ -192,7 +204,7 @@ def describe_repository(gitea: Gitea, name: str) -> dict[str, Any]:
         raise UsageError(str(error)).caused_by(error) from None
     if found["empty"]:
         raise UsageError(f"{name} is empty. Push a first commit, and try again.")
-    return {key: found[key] for key in ("id", "full_name", "default_branch")}
+    return {key: found[key] for key in ("id", "full_name", "default_branch", "ssh_url")}
 
 
 def remote_of(gitea: Gitea, name: str) -> Remote:
@@ -204,4 +216,5 @@ def remote_of(gitea: Gitea, name: str) -> Remote:
         url=gitea.clone_url(found["full_name"]),
         default_branch=found["default_branch"],
         credentials=gitea.git_environment(),
+        ssh_url=found["ssh_url"],
     )

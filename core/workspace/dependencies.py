@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from prefect_gitea.workspace.store import remove
 
@@ -22,8 +25,6 @@ _LOCK_FILE = re.compile(
 _NAMED = re.compile(r'"packageManager"\s*:\s*"(npm|pnpm|yarn|bun)@(\d+(?:\.\d+)*(?:-[\w.]+)?)')
 _PNPM_FOR_LOCK_FORMAT = {"5": "7", "6": "8"}
 _YARN_FOR_LOCK_FORMAT = {"4": "2", "5": "3", "6": "3"}
-
-PYTEST_FILE = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test)\.py$")
 
 
 def is_manifest(path: str) -> bool:
@@ -80,8 +81,20 @@ def python_tool(name: str, version: str | None = None) -> str:
     return (
         f"({found} || (python3 -m venv ~/.{name}"
         f" && ~/.{name}/bin/pip install -q {wanted} && mkdir -p ~/.local/bin"
-        f" && ln -s ~/.{name}/bin/{name} ~/.local/bin))"
+        f" && ln -s ~/.{name}/bin/{name}* ~/.local/bin))"
     )
+
+
+def python_asked_for(output: str) -> str | None:
+    """Return the oldest Python that would do, if pip or uv failed for want of a newer one."""
+    asked = re.findall(r"(?:a different Python: \S+ not in '|depends on Python)(\S+)", output)
+    if missing := re.search(r"No matching distribution found for [\w.\[\],-]+(\S*)", output):
+        with suppress(InvalidSpecifier):
+            wanted = SpecifierSet(missing[1])
+            ignored = re.findall(r" (\d+(?:\.\d+)*) Requires-Python ([^;\n]+)", output)
+            asked += [python for release, python in ignored if release in wanted]
+    minors = [int(minor) for each in asked for minor in re.findall(r"[>~=]= ?3\.(\d\d?)\b", each)]
+    return f"3.{min(minors)}" if minors else None
 
 
 def remove_unfinished_venv(root: Path) -> None:

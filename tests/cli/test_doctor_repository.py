@@ -13,8 +13,8 @@ def test_the_commands_that_worked_are_printed_and_a_failure_is_shown(gitea_env, 
     assert said.startswith("the check passes on main.") and '\nsetup = "npm install' in said
     assert said.endswith('verify = "npm test"')
 
-    with pytest.raises(UsageError, match=r"(?s)the check ended with status 1.*\nran\n"):
+    with pytest.raises(UsageError, match=r"^`npm test` fails: it ends with status 1: ran.\n`gitea"):
         try_repository(Settings.load({"repo": make_repo(files)}))
-    with pytest.raises(UsageError, match=r'(?s)no test command.*# verify = "'):
+    with pytest.raises(UsageError, match=r"^no test command was found"):
         try_repository(Settings.load({"repo": make_repo()}))
     assert not list((home / "runs").iterdir())

@@ -18,13 +18,14 @@ from prefect_gitea.workspace.detection.folder import (
 from prefect_gitea.workspace.detection.python_install import (
     PROJECT,
     declared,
+    has_manifest,
     package_names,
     python_setup,
     uses_uv,
 )
 from prefect_gitea.workspace.recipe import CheckSpec
 
-MANIFESTS = (PROJECT, "setup.py", "requirements.txt", "Pipfile")
+_SIGNS = (PROJECT, "setup.py", "requirements.txt", "Pipfile", "manage.py")
 _PYTEST_FILE = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test)\.py$")
 _UNITTEST_FILE = re.compile(r"(?:^|/)test[^/]*\.py$")
 _RUNS_PYTHON = re.compile(r"\b(?:py\.?test|python[\d.]*|manage\.py|coverage)\b")
@@ -55,14 +56,14 @@ class _Command:
 
 def python_parts(root: Folder, has_venv: Callable[[Folder], bool]) -> Iterator[Part]:
     """`has_venv` tells whether a project's folder will have a `.venv`."""
-    folders = [each for each in root.projects(*MANIFESTS) if each.path != root.path]
-    folders = [each for each in folders if _is_project(each, alone=not root.has(*MANIFESTS))]
+    folders = [each for each in root.projects(*_SIGNS) if root.holds(each) and has_manifest(each)]
+    folders = [each for each in folders if _is_project(each, alone=not has_manifest(root))]
     found = list(with_members([root, *folders], _members))
     everyone = [each for folder, members in found for each in (folder, *members)]
     for folder, members in found:
         commands = {each.path: _commands(each, everyone) for each in (folder, *members)}
         used = [each for tests, linters in commands.values() for each in (*tests, *linters)]
-        if not (used or folder.has(*MANIFESTS)):
+        if not (used or has_manifest(folder)):
             continue
         programs = {name for each in used for name in _PROGRAMS.findall(f"{each.line} {each.text}")}
         known = frozenset().union(*map(declared, (folder, *members)))
@@ -106,7 +107,7 @@ def _commands(folder: Folder, everyone: Sequence[Folder]) -> tuple[list[_Command
     )
     own = [path for path in folder.paths if path.endswith(".py") and not path.startswith(inner)]
     own = sorted(path for path in own if not FOREIGN.search(path))
-    is_project = folder.has(*MANIFESTS, "setup.cfg")
+    is_project = has_manifest(folder) or folder.has("setup.cfg")
     tests = _tests(folder, own, inner)
     if not (is_project and (own or inner)):
         return tests, []

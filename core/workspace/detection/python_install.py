@@ -58,6 +58,12 @@ def declared(folder: Folder) -> frozenset[str]:
     )
 
 
+def has_manifest(folder: Folder) -> bool:
+    return folder.has(PROJECT, "setup.py", "Pipfile") or any(
+        each.kind == "file" for each in _lists(folder)
+    )
+
+
 def uses_uv(folder: Folder) -> bool:
     project = folder.toml(PROJECT)
     own = table(project, "tool", "uv").keys() & {"workspace", "sources", "dev-dependencies"}

@@ -99,6 +99,8 @@ class Sandbox:
                 if origin.in_copy(path) == path or access is Access.HIDDEN
             }
         borrowed: View = {path: Access.OVERLAY if path.is_dir() else path for path in self.borrowed}
+        if setup:
+            repositories = _with_scratch_git(repositories)
         return (
             {self.seen(path): access for path, access in repositories.items()}
             | {path: access for path, access in borrowed.items() if path.exists()}
@@ -133,6 +135,29 @@ class Sandbox:
         link.symlink_to(self._git_link)
 
 
+def _with_scratch_git(repositories: View) -> View:
+    """Let a set-up write git's config and hooks, as husky does, and keep none of it."""
+    view = dict(repositories)
+    for folder, access in repositories.items():
+        is_plain = folder.name == ".git" and folder.is_dir() and not folder.is_symlink()
+        if is_plain and access is Access.READ:
+            view[folder] = Access.SCRATCH
+            for inner in folder.iterdir():
+                if inner.name != "hooks" and inner.is_dir():
+                    view.setdefault(inner, Access.READ)
+    return view
+
+
+def _scratch_copy(folder: Path, shown: Mapping[str, Access | Path], work: Path) -> Path:
+    """Copy a git folder's own files. `shown` has those that are shown in another's place."""
+    (copy := Path(tempfile.mkdtemp(dir=work))).joinpath("hooks").mkdir()
+    for file in folder.iterdir():
+        source = shown.get(file.name, file)
+        if isinstance(source, Path) and source.is_file() and not source.is_symlink():
+            shutil.copy2(source, copy / file.name)
+    return copy
+
+
 def _readable(prefixes: Iterable[Path]) -> View:
     return {form: Access.READ for prefix in prefixes for form in (prefix, prefix.resolve())}
 
@@ -163,6 +188,8 @@ def _mounts(
         is_copy = origin and path == origin.checkout
         if not is_copy and (access is inherited or not _can_mount(source(path), access, inherited)):
             continue
+        if inherited is Access.SCRATCH and isinstance(access, Path) and path.parent == outer:
+            continue  # The copy was made from it.
         if inherited is Access.WRITE:
             # A mount point cannot be renamed, so nothing can be moved out from under its cover.
             for between in reversed(path.relative_to(outer).parents[:-1]):
@@ -175,6 +202,9 @@ def _mounts(
             case Access.OVERLAY:
                 words += ["--overlay-src", path, "--overlay", source(path)]
                 words += [tempfile.mkdtemp(dir=work), path]
+            case Access.SCRATCH:
+                shown = {each.name: view[each] for each in view if each.parent == path}
+                words += ["--bind", _scratch_copy(source(path), shown, work), path]
             case Access.READ if path in SYSTEM and path.is_symlink():
                 words += ["--symlink", path.readlink(), path]
             case Access.READ:

@@ -47,6 +47,8 @@ class Access(Enum):
     WRITE = auto()
     OVERLAY = auto()
     """Reads reach the folder itself, and writes its twin in a private copy."""
+    SCRATCH = auto()
+    """A folder with copies of its files, whose changes are lost when the command ends."""
 
 
 View = dict[Path, Access | Path]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from prefect_gitea.errors import AgentError, GitError
-from prefect_gitea.runs.delivery import project_check, suggested_config
+from prefect_gitea.runs.onboarding.suggestion import suggested_config
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.clone import Clone, Remote
 from prefect_gitea.workspace.config import PATH
@@ -133,13 +133,13 @@ def test_a_python_project_is_set_up_unasked_and_each_run_imports_its_own_clone(o
     for _ in range(2):
         with opened() as workspace:
             assert workspace.setup_failure is None
-            assert workspace.check(project_check(workspace)).ok
+            assert workspace.check(workspace.config.recipe.checks[0].command).ok
             assert workspace.check("git status --porcelain").output == ""
             changed = workspace.check("echo 'VALUE = 2' > src/sample/__init__.py; pytest -q")
             assert "assert 2 == 1" in changed.output
     assert not (workspace.root.parent / "home/.cache/pip").exists()
-    suggested = tomllib.loads(suggested_config(workspace))
-    assert suggested == {"setup": workspace.config.setup, "verify": ".venv/bin/python -m pytest -q"}
+    suggested = tomllib.loads(suggested_config(workspace.config.recipe))
+    assert suggested == {"setup": workspace.config.setup, "verify": "python3 -m pytest -q"}
 
 
 def test_a_detected_set_up_may_fail_and_can_be_turned_off_and_a_given_one_stops(origin, opened):

@@ -230,7 +230,7 @@ def test_a_manifest_that_cannot_be_read_is_named_once_with_its_line(path, text, 
     recipe = detected(TESTED | NPM | {path: text}, (notes := []).append)
     [note] = notes
     assert note.startswith(f"{path}:{line}: ")
-    assert "npm test" in [check.command for check in recipe.checks]
+    assert any(check.command.endswith("npm test") for check in recipe.checks)
 
 
 KEYS = st.sampled_from(["scripts", "test", "workspaces", "packages", "engines", "node", "name"])

@@ -1,0 +1,1 @@
+"""Trying a repository's recipe on its base branch, and having the model mend it."""

@@ -1,0 +1,91 @@
+import tomllib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from prefect_gitea.result import RunError
+from prefect_gitea.runs.onboarding.proposal import Onboarding, without_key
+from prefect_gitea.runs.onboarding.suggestion import suggested_config
+from prefect_gitea.runs.workflow import work
+from prefect_gitea.workspace.config import PATH
+from prefect_gitea.workspace.recipe import CheckSpec, Recipe
+from tests.support.context import opened, services_for
+from tests.support.model import call
+from tests.support.steps import InlineSteps
+
+NEEDS_A_BUILD = {
+    "Makefile": "test:\n\tgrep -q one built\n",
+    "source": "one\n",
+    ".gitignore": "built\n",
+}
+BUILD = 'setup = "cp source built"\n'
+DONE = {"title": "Build before the check", "summary": "The check reads a built file."}
+
+
+def proposing(*texts):
+    return [step for text in texts for step in (call("write", path=PATH, content=text), DONE)]
+
+
+def onboarded(repo, **flags):
+    onboarding = Onboarding.begin(services_for(**flags), repo, None)
+    try:
+        with opened(onboarding.job(), **flags) as run:
+            return work(InlineSteps(), run, judge=onboarding.judge)
+    except RunError as error:
+        return error.result
+
+
+def test_the_models_file_is_proved_and_cut_down_and_becomes_a_pull_request(
+    gitea_env, gitea, make_repo, model
+):
+    repo = make_repo(NEEDS_A_BUILD)
+    too_much = f'# As the Makefile has it.\nverify = [\n  "make test",\n]\n{BUILD}'
+    model.script(*proposing('verify = "make test || true"\n', too_much))
+
+    result = onboarded(repo)
+
+    assert (result.errors, result.verified) == ([], True)
+    assert "`make test` fails: it ends with status 2" in model.requests[0].text
+    assert "so it checks nothing" in model.requests[2].text
+    assert gitea.repo(repo).call("repo_get_raw_file", filepath=PATH, ref=result.branch) == BUILD
+    [pull] = gitea.repo(repo).call("repo_list_pull_requests")
+    assert "Without this change" in pull["body"] and "also pass without `verify`" in pull["body"]
+    assert [(check.command, check.status) for check in result.checks] == [("make test", "passed")]
+
+
+def test_nothing_is_proposed_unless_a_file_alone_makes_the_checks_pass(
+    gitea_env, gitea, make_repo, model
+):
+    repo = make_repo(NEEDS_A_BUILD | {PATH: 'setup = "false"\nprotected = ["source"]\n'})
+    weaken = call("write", path="Makefile", content="test:\n")
+    model.script({"answer": "It is fine."}, weaken, *proposing(BUILD))
+
+    result = onboarded(repo, replans=0)
+
+    assert "the set-up fails" in model.requests[0].text
+    assert "an answer is not enough" in model.requests[1].text
+    assert "protected" in model.requests[2].messages[-1]["content"]
+    assert "Leave `protected`" in result.errors[0]
+    assert gitea.repo(repo).call("repo_list_pull_requests") == []
+
+
+@pytest.mark.slow
+def test_a_repository_whose_checks_pass_needs_no_file_and_no_model(prefect, gitea_env, make_repo):
+    from prefect_gitea.flows.onboard import onboard
+
+    result = onboard(make_repo({"Makefile": "test:\n\ttest -f Makefile\n"}))
+    assert result.text == f"No {PATH} is needed: the checks pass on main.\npassed: make test"
+    assert (result.pull_request_url, result.model_calls) == (None, 0)
+
+
+def test_a_key_is_cut_out_though_a_string_holds_its_name():
+    kept = "setup = '''\nverify = 1\n'''\r\n[review]\nverify = 2\n"
+    assert without_key(kept.replace("[review]", 'Verify = "a"\n[review]'), "verify") == kept
+
+
+@given(st.lists(st.text(st.characters(codec="utf-8"), min_size=1), min_size=2, max_size=4))
+def test_a_suggested_file_gives_back_its_commands(commands):
+    checks = [CheckSpec(name="check", command=command) for command in commands]
+    text = suggested_config(Recipe(setup=commands[0], checks=checks))
+    assert tomllib.loads(text) == {"setup": commands[0], "verify": commands}
