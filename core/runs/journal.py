@@ -1,5 +1,6 @@
 """A run's journal. Everything that a resumed run knows comes from here.
 
+A node's patch leaves out the contents that an earlier entry holds, as the model's tool calls do.
 A large patch is stored in chunks. Chunks that a crash left without their entry are ignored.
 """
 
@@ -28,7 +29,7 @@ from prefect_gitea.runs.entries import (
 )
 from prefect_gitea.runs.plan.graph import Node, Plan
 from prefect_gitea.verify.entries import Baseline, CheckTimedOut
-from prefect_gitea.workspace.patch import Patch
+from prefect_gitea.workspace.patch import Change, Patch, Version
 
 PIECE_BYTES = 1_000_000
 
@@ -83,6 +84,11 @@ def in_chunks(entry: Entry) -> Iterator[Entry]:
     )
 
 
+def _with_contents(ended: NodeEnded, packed: Callable[[Change], bytes]) -> NodeEnded:
+    patch = tuple(change.model_copy(update={"packed": packed(change)}) for change in ended.patch)
+    return ended.model_copy(update={"patch": patch})
+
+
 _Stored = (
     RunOpened
     | Baseline
@@ -117,6 +123,7 @@ class Journal(ReplyJournal):
     ) -> None:
         self._plans: list[PlanMade] = []
         self._endings: dict[str, list[NodeEnded]] = {}
+        self._contents: dict[Version, bytes] = {}
         super().__init__(stored, write, id)
 
     @property
@@ -209,6 +216,10 @@ class Journal(ReplyJournal):
         return [entry for entry in self.pending() if isinstance(entry, ToolCalled)]
 
     def _index(self, entry: Entry) -> None:
+        if isinstance(entry, NodeEnded):
+            entry = _with_contents(entry, lambda c: c.packed or self._contents.get(c.after, b""))
+        if isinstance(entry, NodeEnded | ToolCalled):
+            self._contents |= {change.after: change.packed for change in entry.patch}
         super()._index(entry)
         match entry:
             case PlanMade():
@@ -217,6 +228,8 @@ class Journal(ReplyJournal):
                 self._endings.setdefault(entry.key, []).append(entry)
 
     def _split(self, entry: Entry) -> Iterator[Entry]:
+        if isinstance(entry, NodeEnded):
+            entry = _with_contents(entry, lambda c: b"" if c.after in self._contents else c.packed)
         return in_chunks(entry)
 
     def _join(self, stored: Iterable[Entry]) -> Iterator[Entry]:

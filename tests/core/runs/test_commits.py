@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -88,6 +89,13 @@ def test_another_machine_keeps_the_commits(project, tmp_path, model):
     model.script(MEND, DONE)
     solved(job, stored, home=tmp_path / "last home")
     assert history(project) == [("Add one", START + MENDED), ("Add two", START + MENDED + TWO)]
+
+
+def test_the_journal_holds_a_files_content_once(project, model):
+    model.script(PARTS, DONE)
+    solved(Job("Add", directory=project), stored := [])
+    contents = re.findall(r'"packed":"([^"]+)"', "".join(stored))
+    assert len(contents) == len(set(contents)) == 2
 
 
 def test_a_commit_whose_node_failed_is_not_lost_with_those_that_ran(tmp_path, model):
