@@ -154,9 +154,10 @@ class Checkout:
     def commit(self, paths: Sequence[str], commits: Sequence[tuple[str, Patch]]) -> None:
         """Make a commit of each message and patch: all, or none. A merge is finished as one.
 
-        The last takes these files as they are, whatever its patch says. Those that HEAD has
+        The last takes `paths` and the files of every patch as they are now. Commits that HEAD has
         already are not made again.
         """
+        paths = [*paths, *(change.path for _, patch in commits for change in patch)]
         self._stage(self.git, paths)
         git, (last, _) = self._signed(), commits[-1]
         if self.under_way():

@@ -225,12 +225,13 @@ def test_a_repair_after_the_push_goes_on_top(issue, model, monkeypatch):
     def unavailable(*_, **__):
         raise GiteaError("Gitea is away.")
 
-    model.script(PARTS, DONE)
+    model.script([write("x\n", "stray"), *PARTS], DONE)
     with monkeypatch.context() as patch, pytest.raises(GiteaError):
         patch.setattr("prefect_gitea.runs.in_clone.publish", unavailable)
         solved(job, stored := [])
     tip = repo.call("repo_get_branch", branch="agent/issue-1")["commit"]["id"]
-    model.script(MEND, DONE)
+    model.script([MEND, call("bash", command="rm stray")], DONE)
     assert solved(replace(job, verify=CHECK), stored).verified
     assert list(pushed(repo)) == ["Add one", "Add two", "Add numbers"]
     assert pushed(repo)["Add two"] == tip
+    assert [f["filename"] for f in repo.call("repo_get_pull_request_files", index=2)] == ["shop.py"]
