@@ -1,1 +1,1 @@
-"""How real projects fare with no set-up of their own, and what a second run saves."""
+"""How real applications fare with no configuration for the agent."""

@@ -408,6 +408,7 @@ class _Reader:
             env=shared,
             services=check.services,
             paths=check.paths,
+            offline=True,
         )
 
 
