@@ -127,6 +127,9 @@ ACTIONS: dict[str, Callable[[Use], StandIn]] = {
     "astral-sh/ruff-action": _ruff,
     "chartboost/ruff-action": _ruff,
     "pre-commit/action": _pre_commit,
+    "j178/prek-action": lambda use: StandIn(
+        script=f"pip install prek\nprek run {use['extra-args']}"
+    ),
     "dorny/paths-filter": _paths_filter,
     **dict.fromkeys(
         (

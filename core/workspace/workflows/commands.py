@@ -41,7 +41,7 @@ REASONS = {
 }
 
 _OPTIONS = r"(?: (?:-[CFw]|--(?:filter|prefix|cwd|dir|directory|project|workspace)) \S+| -\S+)*"
-_TASK = rf"(?:make|just|task|rake|(?:npm|pnpm|yarn|bun){_OPTIONS}(?: run(?:-script)?)?){_OPTIONS}"
+_TASK = rf"(?:make|just|task|rake|gulp|grunt|(?:npm|pnpm|yarn|bun){_OPTIONS}(?: run(?:-script)?)?){_OPTIONS}"
 _SCRIPT = r"(?:(?:(?:ba)?sh|python[\d.]*|node) (?:\S*/)?|\S*/|(?=\S+\.py\b))"
 _PIP = r"(?:uv )?pip[\d.]*(?: -\S+)*"
 _PNPM_INSTALL = rf"pnpm{_OPTIONS} (?:install|i)"
@@ -62,7 +62,8 @@ _KINDS = {
     Kind.CONTAINER: r"(?:sudo\ )?(?:docker|docker-compose|podman|buildah|kind|minikube)",
     Kind.BROWSER: r"""(?:(?:yarn|pnpm)\ )?
         (?:playwright\ (?:install\S*|test) | cypress\ (?:run|install))""",
-    Kind.SYSTEM: r"(?:sudo\ (?:-\S+\ |\w+=\S+\ )*)?(?:apt|apt-get|add-apt-repository|apk)",
+    Kind.SYSTEM: r"""(?:sudo\ (?:-\S+\ |\w+=\S+\ )*)?(?:apt|apt-get|add-apt-repository|apk|dpkg)
+        | (?:curl|wget)\ .*\.deb""",
     Kind.ROOT: r"sudo | systemctl | service",
     Kind.OTHER_VERSIONS: r"""{pip}\ install\ (?:.*\ )?(?:\./)?(?:dist|wheelhouse)/\S*
         | uv\ .*--resolution[\ =]lowest\S* | uv\ (?:lock|sync)\ (?:.*\ )?(?:--upgrade|-U)
@@ -73,6 +74,7 @@ _KINDS = {
     Kind.NOTHING: r"""echo | printf | true | : | pwd | printenv | env$ | which | whoami | uname
         | ls(?:\ -\S+)*$ | cat | tee | date | nproc | df | free | \S+\ (?:--version|-V|version)$
         | (?:node|npm|yarn|pnpm)\ -v$ | {pip}\ (?:list|freeze|show|cache) | go\ env | corepack
+        | pipenv\ graph
         | poetry\ (?:env\ (?:info|use)|show) | git\ (?:config|submodule|lfs) | uv\ (?:cache|python)
         | poetry\ config\ (?:--local\ )?virtualenvs\S* | (?:source|\.)\ \S*/bin/activate
         | rustup\ (?:component|update|show|default|toolchain|override) | pre-commit\ install$
@@ -91,6 +93,7 @@ _KINDS = {
         | pyrefly | bandit | codespell | typos | djlint | yamllint | shellcheck | curlylint
         | blacken-docs | eslint | prettier | stylelint | biome | oxlint | (?:vue-)?tsc\ .*--noEmit
         | gofmt | go\ vet | golangci-lint | staticcheck | cargo\ (?:\+\S+\ )?(?:fmt|clippy|check)
+        | {pip}\ check
         | rubocop | standardrb | (?:pre-commit|prek)\ run | (?:uv\ lock|poetry)\ (?:--)?check
         | (?:{task}\ |{script})(?:\S+[:_-])?
             (?:lint|fmt|format|type-?check|types|mypy|ruff|black|flake8|pylint|prettier|eslint)
@@ -134,6 +137,7 @@ _RERUNNABLE = (
     (r"python[\d.]* setup\.py", r".*", "pip install -e ."),
     (r"flit install(?!.* (?:-s|--symlink))", r"\Z", " --symlink"),
     (r"pipx install", r".*pipx install", "uv tool install"),
+    (r"", r"\Asudo\s+", ""),
     (r"mkdir (?!-p)", r"mkdir", "mkdir -p"),
 )
 _TOX = r"tox(?!.*--notest)(?!\S)"
@@ -193,8 +197,10 @@ def implied_installs(call: Call) -> Iterator[str]:
         if "--no-sync" not in launcher:
             options = shlex.join("".join(re.findall(chosen, launcher)).split())
             yield f"uv sync {options}".strip() + " --inexact"
-    elif found := re.match(r"(?:uvx|pipx run) (?:--from (\S+) )?([^-\s]\S*)", call.line):
-        yield f"uv tool install {shlex.quote(found[1] or found[2])}"
+    elif launcher.startswith(("uvx ", "pipx run ")):
+        beside = " ".join(re.findall(r"--(?:with|python) \S+", launcher)).split()
+        package = re.findall(r"--from (\S+)", launcher) or call.launched.split()[:1]
+        yield shlex.join(["uv", "tool", "install", *beside, *package])
     text = re.sub(r"^pipx run\b", "uvx", call.text).partition(" -- ")[0]
     if re.match(_TOX, call.launched):
         yield f"{text} --develop --notest"

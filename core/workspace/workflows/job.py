@@ -46,9 +46,13 @@ _SHELL_STATE = re.compile(
 )
 _DEFAULT_VARIABLE = re.compile(r"\$\{?((GITHUB|GITEA|RUNNER)_(\w+))")
 _USUAL_TOKENS = re.compile(r"secrets\.(?:GITHUB|GITEA|CODECOV|COVERALLS_REPO)_TOKEN", re.IGNORECASE)
-_NOT_PASSED = ("UV_FROZEN", "UV_LOCKED", "UV_SYSTEM_PYTHON", "UV_PYTHON", "UV_CACHE_DIR")
+_NOT_PASSED = re.compile(
+    r"UV_(?:FROZEN|LOCKED|SYSTEM_PYTHON|PYTHON|CACHE_DIR)"  # The set-up decides these.
+    r"|FORCE_COLOR|PY_COLORS|CLICOLOR_FORCE|CARGO_TERM_COLOR|RUFF_OUTPUT_FORMAT"  # Output is read.
+)
+_INSTALLS_A_MANAGER = re.compile(r"curl .*(?:install\.python-poetry\.org|astral\.sh/uv/)[^\n]*")
 _READS_COVERAGE = re.compile(
-    r"coverage (?!run|erase)|diff-cover|(?:nyc|c8) (?:report|check)|go tool"
+    r"coverage (?!run|erase|-)|/coverage$|diff-cover|(?:nyc|c8) (?:report|check)|go tool"
 )
 _INSTALL_STEP = re.compile(r"install (?:\S+ )*(?:dependencies|deps|requirements)$", re.IGNORECASE)
 
@@ -148,7 +152,9 @@ class _Reader:
         scope = self._steps(job.tables("steps"), scope, _Step("", ".", {}, self._paths), 0)
         result.outputs = scope.value(job.table("outputs"))
         if last := self._unchecked:
-            tests = re.search(r"test|lint|check", joined(last.commands, ".", {}), re.IGNORECASE)
+            tests = re.search(
+                r"test|lint|check", " ".join(c.text for c in last.commands), re.IGNORECASE
+            )
             self._checks += [last] if tests or not self._blocked else []
         result.checks = [*map(self._spec, self._checks), *self._left]
         return result
@@ -355,12 +361,12 @@ class _Reader:
             needs_servers = kind is not Kind.LINT or self._preparation
             servers = tuple(self._services) if needs_servers else ()
             check = _Check(label, [*self._preparation, command], step.paths, servers)
-            if kind is not Kind.OTHER:
+            tests = [each for each in self._checks if _runs_tests(each)]
+            if tests and not self._unchecked and _READS_COVERAGE.search(text):
+                tests[-1].commands.append(command)
+            elif kind is not Kind.OTHER:
                 self._checks.append(check)
                 self._unchecked = None
-            elif self._checks and not self._unchecked and _READS_COVERAGE.search(text):
-                tests = (each for each in reversed(self._checks) if _runs_tests(each))
-                next(tests, self._checks[-1]).commands.append(command)
             else:
                 self._preparation.append(command)
                 if self._unchecked and self._unchecked.paths != check.paths:
@@ -371,7 +377,7 @@ class _Reader:
         env = {
             name: value
             for name, value in step.env.items()
-            if isinstance(value, str) and name not in _NOT_PASSED
+            if isinstance(value, str) and not _NOT_PASSED.fullmatch(name)
         }
         exports = tuple(
             export
@@ -413,6 +419,8 @@ class _Reader:
 
 
 def _kind(part: Statement) -> Kind:
+    if _INSTALLS_A_MANAGER.fullmatch(part.text):  # The set-up has it from PyPI.
+        return Kind.NOTHING
     kinds = {kind_of(call) for call in part.calls}
     kind = next((kind for kind in Kind if kind in kinds), Kind.OTHER)
     writes = re.search(r">(?!&)>?+\s*+(?!/dev/|\"?\$\{?GIT)|\btee\b", part.text)

@@ -258,6 +258,8 @@ def _manager_variables(programs: set[str], python: str) -> dict[str, str]:
         env["UV_NO_SYNC"] = "1"  # The set-up has installed all, and a check has no network.
         if series := re.match(r"python=(\d+\.\d+)", python):
             env["UV_PYTHON"] = series[1]
+    if "pipenv" in programs:
+        env["PIPENV_VENV_IN_PROJECT"] = "1"
     if "poetry" in programs:
         env["POETRY_VIRTUALENVS_IN_PROJECT"] = "true"
     return env

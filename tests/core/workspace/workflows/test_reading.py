@@ -77,6 +77,8 @@ def test_installs_are_the_set_up_and_each_linter_and_test_is_a_check():
         ("if [ -f r ]; then pip install --user .; fi", "then pip install -e .; fi'"),
         ("npm i; mkdir data", "npm i && mkdir -p data"),
         ("uv run --group a pytest", "uv sync --group a --inexact"),
+        ("uvx --with a ruff check", "uv tool install --with a ruff"),
+        ("sudo npm install -g a", "npm install -g a"),
         ("tox -e lint", "tox -e lint --develop --notest"),
     ],
 )
