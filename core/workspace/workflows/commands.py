@@ -41,7 +41,8 @@ REASONS = {
 }
 
 _OPTIONS = r"(?: (?:-[CFw]|--(?:filter|prefix|cwd|dir|directory|project|workspace)) \S+| -\S+)*"
-_TASK = rf"(?:make|just|task|rake|gulp|grunt|(?:npm|pnpm|yarn|bun){_OPTIONS}(?: run(?:-script)?)?){_OPTIONS}"
+_NODE_TASK = rf"(?:npm|pnpm|yarn|bun){_OPTIONS}(?: run(?:-script)?)?"
+_TASK = rf"(?:make|just|task|rake|gulp|grunt|{_NODE_TASK}){_OPTIONS}"
 _SCRIPT = r"(?:(?:(?:ba)?sh|python[\d.]*|node) (?:\S*/)?|\S*/|(?=\S+\.py\b))"
 _PIP = r"(?:uv )?pip[\d.]*(?: -\S+)*"
 _PNPM_INSTALL = rf"pnpm{_OPTIONS} (?:install|i)"
@@ -75,6 +76,7 @@ _KINDS = {
         | ls(?:\ -\S+)*$ | cat | tee | date | nproc | df | free | \S+\ (?:--version|-V|version)$
         | (?:node|npm|yarn|pnpm)\ -v$ | {pip}\ (?:list|freeze|show|cache) | go\ env | corepack
         | pipenv\ graph
+        | npm\ (?:install|i)\ (?:-g|--global)\ (?:pnpm|yarn|bun|corepack)$
         | poetry\ (?:env\ (?:info|use)|show) | git\ (?:config|submodule|lfs) | uv\ (?:cache|python)
         | poetry\ config\ (?:--local\ )?virtualenvs\S* | (?:source|\.)\ \S*/bin/activate
         | rustup\ (?:component|update|show|default|toolchain|override) | pre-commit\ install$
@@ -94,6 +96,7 @@ _KINDS = {
         | blacken-docs | eslint | prettier | stylelint | biome | oxlint | (?:vue-)?tsc\ .*--noEmit
         | gofmt | go\ vet | golangci-lint | staticcheck | cargo\ (?:\+\S+\ )?(?:fmt|clippy|check)
         | {pip}\ check
+        | jshint
         | rubocop | standardrb | (?:pre-commit|prek)\ run | (?:uv\ lock|poetry)\ (?:--)?check
         | (?:{task}\ |{script})(?:\S+[:_-])?
             (?:lint|fmt|format|type-?check|types|mypy|ruff|black|flake8|pylint|prettier|eslint)

@@ -100,7 +100,9 @@ class _Step:
 @dataclass
 class _Check:
     label: str
+    main: Command
     commands: list[Command]
+    """`main`, with what runs before and after it."""
     paths: tuple[str, ...]
     services: tuple[Service, ...]
 
@@ -360,7 +362,7 @@ class _Reader:
             command = self._command(text, simple, step)
             needs_servers = kind is not Kind.LINT or self._preparation
             servers = tuple(self._services) if needs_servers else ()
-            check = _Check(label, [*self._preparation, command], step.paths, servers)
+            check = _Check(label, command, [*self._preparation, command], step.paths, servers)
             tests = [each for each in self._checks if _runs_tests(each)]
             if tests and not self._unchecked and _READS_COVERAGE.search(text):
                 tests[-1].commands.append(command)
@@ -401,17 +403,13 @@ class _Reader:
         self._left.append(row)
 
     def _spec(self, check: _Check) -> CheckSpec:
-        last = check.commands[-1]
-        shared = {
-            name: value
-            for name, value in last.env.items()
-            if WORKSPACE not in value and all(name in each.env for each in check.commands)
-        }
+        folder = check.main.folder
+        env = {name: value for name, value in check.main.env.items() if WORKSPACE not in value}
         return CheckSpec(
             name=f"{self._result.name}: {check.label}",
-            command=joined(check.commands, last.folder, shared),
-            folder=last.folder,
-            env=shared,
+            command=joined(check.commands, folder, env),
+            folder=folder,
+            env=env,
             services=check.services,
             paths=check.paths,
             offline=True,

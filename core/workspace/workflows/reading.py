@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import PurePosixPath
 from typing import Any
 
-from prefect_gitea.workspace.dependencies import is_manifest, package_manager
+from prefect_gitea.workspace.dependencies import is_manifest, package_manager, python_tool
 from prefect_gitea.workspace.recipe import CheckSpec, Recipe
 from prefect_gitea.workspace.tree import Tree
 from prefect_gitea.workspace.workflows.commands import BUILT_AGAINST
@@ -24,6 +24,7 @@ _TOOLCHAINS = ("python", "nodejs", "go", "rust", "openjdk", "ruby")
 _OTHER_SYSTEM = re.compile(r"windows|macos|darwin|freebsd", re.IGNORECASE)
 _VERSION = re.compile(r"(>=|[v^~=]?) ?(\d+(?:\.\d+){0,2})(?:\.[x*])*")
 _VENV = 'python3 -m venv .venv && export PATH="$PWD/.venv/bin:$PATH"'
+_FETCHES = {"go.mod": "go mod download", "Cargo.toml": "cargo fetch"}
 
 Entries = list[Job]
 """One job, for each entry of its matrix that could run here."""
@@ -235,11 +236,8 @@ def _managers(programs: set[str], jobs: Sequence[Job], tree: Tree) -> Iterator[C
 
     for name, users in (("uv", {"uv", "uvx", "pipx"}), ("poetry", {"poetry"})):
         if programs & users:
-            wanted = f"'{name}=={version(name)}.*'" if version(name) else name
-            yield Command(
-                f"python3 -m venv ~/.{name} && ~/.{name}/bin/pip install -q {wanted}"
-                f" && mkdir -p ~/.local/bin && ln -sf ~/.{name}/bin/{name}* ~/.local/bin"
-            )
+            wanted = re.sub(r"^\d+(?:\.\d+)?$", r"\g<0>.*", version(name))
+            yield Command(python_tool(name, wanted))
     own, own_version = package_manager(tree.paths, tree.read)
     for name, usual in (("pnpm", "10"), ("yarn", "1"), ("bun", "1")):
         if name in programs or any(name in job.versions for job in jobs):
@@ -250,6 +248,8 @@ def _managers(programs: set[str], jobs: Sequence[Job], tree: Tree) -> Iterator[C
     texts = (command.text for job in jobs for command in job.installs)
     if any(re.search(r"\bpip[\d.]*(?: -\S+)* install\b|\bpip-sync\b", text) for text in texts):
         yield Command(_VENV)
+    # Go and Cargo fetch for themselves, also behind `make`.
+    yield from (Command(fetch) for manifest, fetch in _FETCHES.items() if manifest in tree.paths)
 
 
 def _manager_variables(programs: set[str], python: str) -> dict[str, str]:

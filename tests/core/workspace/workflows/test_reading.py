@@ -5,8 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from prefect_gitea.settings import Settings
+from prefect_gitea.workspace.choice import configure
 from prefect_gitea.workspace.recipe import Service
 from prefect_gitea.workspace.workflows.reading import read_workflows
+from tests.support.runs import checkout
 
 PATH = ".gitea/workflows/ci.yml"
 
@@ -325,3 +328,16 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
 def test_a_workflow_that_cannot_be_read_is_named_with_its_line(text, message):
     assert read(text, said := []) is None
     assert said[0].startswith(f"Cannot read {PATH}:") and message in said[0]
+
+
+def test_the_base_commits_workflows_come_before_detection_unless_they_are_broken(tmp_path):
+    saved = "\ufeff" + script("npm ci\nnpm run lint").replace("\n", "\r\n")
+    root = checkout(tmp_path, {PATH: saved, "package.json": "{}"})
+    (root / PATH).write_text("on: [")
+    said = []
+    assert commands(configure(root, "HEAD", Settings(), None, said.append).recipe) == [
+        "npm run lint"
+    ]
+    assert not said
+    assert "npm install" in configure(root, None, Settings(), None, said.append).recipe.setup
+    assert said[0].startswith(f"Cannot read {PATH}:1")
