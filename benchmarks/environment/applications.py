@@ -1,6 +1,7 @@
 """The applications of `applications.toml`, and the changes that are made to them."""
 
 import tomllib
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Literal
 
@@ -27,13 +28,17 @@ class Application(BaseModel):
     branch: str
     group: Literal["development", "held out"]
     long_suite: list[str] = []
-    """Git's pathspecs of the test files that are removed, so that only a part of a suite runs."""
+    """Globs of the test files that are removed, so that a part runs. A `!glob` keeps some."""
     harmless: Edit | None = None
     seeds: list[Seed] = []
 
     @property
     def name(self) -> str:
         return self.repository.partition("/")[2]
+
+    def is_removed(self, path: str) -> bool:
+        matching = [glob for glob in self.long_suite if fnmatch(path, glob.removeprefix("!"))]
+        return bool(matching) and not matching[-1].startswith("!")
 
 
 def load() -> dict[str, Application]:

@@ -114,8 +114,8 @@ def _checked_out(application: Application, origin: str, folder: Path) -> Git:
     git.run("init", "-q")
     git.run("fetch", "-q", "--depth=1", origin, application.commit)
     git.run("read-tree", "FETCH_HEAD")
-    if application.long_suite:
-        git.run("rm", "-qrf", "--cached", "--", *application.long_suite)
+    if removed := list(filter(application.is_removed, git.paths("ls-files"))):
+        git.run("rm", "-qf", "--cached", "--", *removed)
     commit = git.run("commit-tree", "-m", "Start", git.run("write-tree").strip())
     git.run("update-ref", "HEAD", commit.strip())
     return git
