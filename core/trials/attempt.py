@@ -161,7 +161,9 @@ class Contest:
             raise
 
     def work(self, steps: Steps, run: Run) -> Result:
-        began = time.monotonic()
+        began, failure = time.monotonic(), run.workspace.setup_failure
+        if failure and not (self.task.setup_failed or run.journal.patches()):
+            raise AgentError(f"The set-up failed this time: {failure.output.strip()[-200:]}")
 
         def on_verified(run: Run, verdict: Verdict, publish: Callable[[str], None]) -> Result:
             self.seconds = time.monotonic() - began

@@ -98,8 +98,13 @@ def _examined(clone: Clone, workspace: Workspace, change: PastChange) -> Task:
             reason = "its tests take longer than --timeout"
         elif hidden := mended(before, after):
             _require_given_checks(workspace)
-            expected = _expected(check, before.results, after.results, hidden)
-            return Task(change=change, check=check.spec, hidden=tuple(hidden), expected=expected)
+            return Task(
+                change=change,
+                check=check.spec,
+                hidden=tuple(hidden),
+                expected=_expected(check, before.results, after.results, hidden),
+                setup_failed=bool(workspace.setup_failure),
+            )
         elif failure := workspace.setup_failure:
             reason = f"the set-up failed: {failure.output.strip()[-200:]}"
         else:

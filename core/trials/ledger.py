@@ -38,6 +38,8 @@ class Task(Entry):
     """What fails before the real change, and passes after it."""
     expected: Results
     """How the check ends with the real change."""
+    setup_failed: bool = False
+    """Its tests ran although the detected set-up failed."""
 
 
 class Unusable(BaseModel):

@@ -76,10 +76,10 @@ class Score:
 
 
 def scores(attempts: Mapping[str, Sequence[Row]], priced: bool) -> list[Score]:
-    """Score each model, and then each cheaper one with the strongest behind it."""
+    """Score each model, and then each with the strongest of the dearer ones behind it."""
     alone = [Score.of(model, rows, priced) for model, rows in attempts.items()]
-    strongest = leader(alone)
-    return [*alone, *(each.then(strongest) for each in alone if each.cost < strongest.cost)]
+    ranked = sorted(alone, key=lambda each: each.cost)
+    return [*alone, *(each.then(leader(ranked[n:])) for n, each in enumerate(ranked[:-1], 1))]
 
 
 def leader(candidates: Sequence[Score]) -> Score:

@@ -76,6 +76,7 @@ def test_escalation_pays_the_second_model_only_where_the_first_visibly_failed():
     [
         ("++++++++--", "++++++++++", "Use `--model a --escalate b`. It solved 10 of 10, at $0.30"),
         ("++++++++++", "+++++++++-", "Use `--model a`."),
+        ("+++++++++-", "--------++", "Use `--model a --escalate b`. It solved 10 of 10"),
         ("++++!!!!!!", "++++++++++", "Use `--model b`."),
         ("+++++!!!!!", "++++++++++", "The sample is too small to say. `b` leads"),
         ("+++++", "+++++", "The sample is too small to say. `a` leads"),

@@ -181,6 +181,13 @@ def test_an_attempt_that_is_cut_off_goes_on_and_pays_for_nothing_twice(attempt, 
     assert (outcome.status, outcome.usage.calls, len(model.requests)) == ("solved", 2, 2)
 
 
+def test_a_set_up_that_fails_only_now_costs_nothing_and_counts_for_no_model(attempt, model):
+    def fail(run):
+        run.workspace.setup_failure = Outcome(command="pip", exit_code=1, output="502")
+
+    assert (attempt(DONE, look=fail).status, model.requests) == ("error", [])
+
+
 def ran(exit_code, passes=0, **cases):
     results = Results.of((Case(f"f.py::{n}", s) for n, s in cases.items()), passes, bool(passes))
     return CheckRun(Outcome(command="make test", exit_code=exit_code), results)
