@@ -60,8 +60,7 @@ def quick_failure(run: Run, without: Patch = ()) -> Failure | None:
         for check in _runnable(run)
         if is_quick(check.spec) and is_affected(check.spec, (each.path for each in base.change))
     ]
-    with run.workspace.ignored.settling():
-        rows = [judge_run(base, check, check.once()) for check in checks]
+    rows = [judge_run(base, check, check.once()) for check in checks]
     failures = [row.failure for row in rows if row.failure]
     return Failure.joined(failures) if failures else None
 

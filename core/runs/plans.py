@@ -12,7 +12,13 @@ from prefect_gitea.digest import digest
 from prefect_gitea.errors import ModelError, PlanError
 from prefect_gitea.llm.budget import is_small
 from prefect_gitea.llm.meter import StuckError
-from prefect_gitea.runs.checks import baseline_failure, describe_check, given_check, run_baseline
+from prefect_gitea.runs.checks import (
+    baseline_failure,
+    describe_check,
+    given_check,
+    main_check,
+    run_baseline,
+)
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.entries import (
     HandedOver,
@@ -29,7 +35,6 @@ from prefect_gitea.runs.planning.planner import NoPlanError, Planner
 from prefect_gitea.runs.planning.reply import Answer, Blocked, Question, Words
 from prefect_gitea.runs.replies import say_in_thread
 from prefect_gitea.runs.report import RepositoryStyle
-from prefect_gitea.verify.entries import Baseline
 from prefect_gitea.verify.failure import Failure
 from prefect_gitea.verify.regressions import as_failure
 from prefect_gitea.verify.results import Loss
@@ -259,12 +264,12 @@ def _ask(run: Run, objection: str = "") -> Plan | Words:
 
 def _ask_model(run: Run, objection: str) -> Plan | Words:
     """Run the planner until the model gives an acceptable reply."""
-    services, journal, baseline = run.services, run.journal, run.journal.last(Baseline)
+    services, journal = run.services, run.journal
     model, plans = services.model(services.settings.planner), journal.all(PlanMade)
     style = RepositoryStyle.of(run.code_map, Git(run.workspace.root))
     request = PlanRequest(
         run.brief(),
-        check=given_check(run) or (baseline.outcome.command if baseline else None),
+        check=main_check(run),
         given=bool(given_check(run)),
         about_check=_about_check(run),
         has_actions=bool(run.opened.repo),

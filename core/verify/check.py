@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import shlex
 import time
 import uuid
@@ -18,6 +19,7 @@ from prefect_gitea.verify.results import Results
 from prefect_gitea.verify.runners import Invocation, read_output, recognise
 from prefect_gitea.verify.tree import undo
 from prefect_gitea.workspace.codemap.languages import Sources
+from prefect_gitea.workspace.committed import shown_committed
 from prefect_gitea.workspace.patch import Patch, version_of
 from prefect_gitea.workspace.recipe import CheckSpec
 from prefect_gitea.workspace.sandbox.shell import CANNOT_START, TIMED_OUT, Outcome
@@ -25,6 +27,12 @@ from prefect_gitea.workspace.workspace import Workspace
 
 REPORT_BYTES = 100_000_000
 RERUNS = 2
+NOT_FOUND = 127
+_MISSING = re.compile(r"(?m)([^\s:]{1,100}): (?:(?:command )?not found|No such file or directory)$")
+_OFFLINE = re.compile(
+    r"Could not resolve host|Temporary failure in name resolution|Name or service not known"
+    r"|\bENOTFOUND\b|\bEAI_AGAIN\b|Network is unreachable|\bdns error\b"
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,15 @@ class CheckRun:
     def failures(self) -> set[str]:
         """The failing tests, or the command itself if it fails and names none."""
         return set(self.results.failed) or (set() if self.outcome.ok else {self.outcome.command})
+
+    @property
+    def obstacle(self) -> str:
+        """What it lacks here, if it failed for that and names no test and no finding."""
+        if self.outcome.ok or self.results.failed or self.results.findings:
+            return ""
+        if self.outcome.exit_code == NOT_FOUND:
+            return f"{['a program', *_MISSING.findall(self.outcome.output)][-1]} is not installed"
+        return "it needs a network" if _OFFLINE.search(self.outcome.output) else ""
 
 
 @dataclass(frozen=True)
@@ -110,10 +127,10 @@ class Check:
         """Run again while a failure is new, to tell flaky tests. `known` ones need not repeat.
 
         A test that passes alone may still fail after another, so only the whole check clears it.
-        A linter's findings are never chance.
+        A linter's findings are never chance, nor is a missing program or network.
         """
         seen = set(known)
-        for _ in range(0 if trial.results.findings else RERUNS):
+        for _ in range(0 if trial.results.findings or trial.obstacle else RERUNS):
             if trial.outcome.timed_out or not (doubtful := trial.failures - seen):
                 break
             seen |= doubtful
@@ -137,9 +154,11 @@ class Check:
         with workspace.attempts.open(None, checking=True):
             undo(workspace, self.without)
             undone = {each.path: version_of(workspace.root / each.path) for each in self.without}
-            started = time.monotonic()
-            outcome = self._run(_within(self.limit, whole))
-            seconds = time.monotonic() - started
+            changed = {*workspace.attempts.kept, *undone}
+            with shown_committed(workspace.shell, workspace.root, changed):
+                started = time.monotonic()
+                outcome = self._run(_within(self.limit, whole))
+                seconds = time.monotonic() - started
             had = {p: v for p in snapshot.changed() if (v := snapshot.version(p))} | undone
             rewritten = frozenset(p for p, v in had.items() if version_of(workspace.root / p) != v)
         outcome = outcome.model_copy(update={"command": self.command})

@@ -1,6 +1,5 @@
 """Telling the failures that a change causes from those that it found."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -19,10 +18,6 @@ from prefect_gitea.workspace.recipe import CheckSpec
 EXPLAINED = 5
 TOKENS_A_TEST = 400
 FINDINGS_SHOWN = 50
-NOT_FOUND = 127
-_MISSING = re.compile(
-    r"([^\s:]{1,100}): (?:(?:command )?not found|No such file or directory)$", re.M
-)
 
 
 def compare_with(base: Base, check: Check, after: CheckRun) -> Row:
@@ -34,7 +29,7 @@ def compare_with(base: Base, check: Check, after: CheckRun) -> Row:
     found = compare(before.results, after.results) if before else Comparison()
     findings = after.results.findings
     new = found.new_failures if before and (before.outcome.ok or before.results) else ()
-    if before and (before.outcome.ok or before.results.findings):
+    if before:
         moved = check.inside(c.path for c in base.change if not (c.before and c.after))
         fresh = new_findings(before.results.findings, findings, moved)
         new, findings = (*new, *map(str, fresh)), tuple(f for f in findings if f not in fresh)
@@ -42,9 +37,8 @@ def compare_with(base: Base, check: Check, after: CheckRun) -> Row:
     row = Row(check.spec, "passed", after=after, before=before, new=new, old=old, lost=found.lost)
     if failure := _failure(base, check, row) or _rewriting(base, check, after):
         return replace(row, status="failed", failure=failure)
-    if before and after.outcome.exit_code == before.outcome.exit_code == NOT_FOUND and not old:
-        missing = _MISSING.findall(after.outcome.output)
-        return left_to_ci(check.spec, f"{missing[-1] if missing else 'a program'} is not installed")
+    if before and after.obstacle and after.obstacle == before.obstacle:
+        return left_to_ci(check.spec, after.obstacle)
     if not after.outcome.ok:
         return replace(row, status="failed before")
     return replace(row, counts=False, note="no test ran") if after.results.none_ran else row
@@ -145,10 +139,11 @@ def for_whole_branch(start: Base, base: Base, rows: Sequence[Row]) -> tuple[list
 
 def lost_tests(base: Base, rows: Sequence[Row], known: Loss | None = None) -> Loss:
     """Gather the tests that no longer run. The source tells, unless every runner names them."""
+    in_part = any(row.parts for row in rows)
     rows = [each for row in rows for each in row.parts or [row]]
     lost = sum((row.lost for row in rows), known or Loss())
     suites: list[Results] = [r.before.results for r in rows if r.before and r.before.results]
-    if suites and all(any("::" in name for name in each.passed) for each in suites):
+    if suites and not in_part and all(any("::" in name for name in each.passed) for each in suites):
         return lost
     idle = {own_name(name) for each in suites for name in (*each.failed, *each.skipped)}
     idle -= {own_name(name) for each in suites for name in each.passed}

@@ -11,9 +11,11 @@ from prefect_gitea.errors import AgentError, UsageError
 from prefect_gitea.safety.network import Host
 from prefect_gitea.workspace.attempts import Attempts, roll_back_crash
 from prefect_gitea.workspace.base_cache import BaseCache
+from prefect_gitea.workspace.codemap.languages import Sources
 from prefect_gitea.workspace.config import RepositoryConfig
+from prefect_gitea.workspace.declared import declared_dependencies
 from prefect_gitea.workspace.dependencies import (
-    is_lock_file,
+    is_manifest,
     names_dependencies,
     remove_unfinished_venv,
 )
@@ -72,7 +74,10 @@ class Workspace:
         self._was_set_up = False
         self._trusted = trusted
         self._base_hosts = tuple if trusted else base_hosts
+        self._tried_for = ""
         self.take_snapshot()
+        manifests = filter(is_manifest, self.snapshot.files() if config.setup_deferred else ())
+        self._declared = {path: self._declared_in(path) for path in manifests}
 
     def take_snapshot(self) -> None:
         """Make the files as they are now the state that attempts start from."""
@@ -146,11 +151,25 @@ class Workspace:
         (self._state / _INSTALLED_FOR).unlink(missing_ok=True)
         if (outcome := self.run_setup(self.config.setup)).ok:
             self.note_installed()
+        else:
+            self.note_tried()
         return outcome
+
+    def note_tried(self) -> None:
+        """Remember that `setup` is of no use for the files as they are now."""
+        self._tried_for = self._dependencies()
+
+    @property
+    def setup_is_due(self) -> bool:
+        """Whether the dependencies have been edited since `setup` last ran, or failed."""
+        record = self._state / _INSTALLED_FOR
+        last = self._tried_for or (record.exists() and record.read_text())
+        return bool(self.config.setup and last and last != self._dependencies())
 
     def note_installed(self) -> None:
         """Record that the dependencies are those of the files as they are now."""
         (self._state / _INSTALLED_FOR).write_text(self._dependencies())
+        self._tried_for = ""
 
     @property
     def is_installed(self) -> bool:
@@ -194,7 +213,13 @@ class Workspace:
         )
 
     def _is_followed(self, path: str) -> bool:
-        return is_lock_file(path) if self.config.setup_deferred else names_dependencies(path)
+        """Tell whether `setup` follows this file. A user's own install is redone only for cause."""
+        if not (self.config.setup_deferred and is_manifest(path)):
+            return names_dependencies(path)
+        return self._declared_in(path) != self._declared.get(path, "")
+
+    def _declared_in(self, path: str) -> str:
+        return declared_dependencies(path, Sources(self.root).text(path))
 
     def _dependencies(self) -> str:
         paths = filter(self._is_followed, {*self.snapshot.files(), *self.snapshot.changed()})

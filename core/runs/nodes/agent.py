@@ -17,11 +17,13 @@ from prefect_gitea.llm.prompts import render
 from prefect_gitea.markdown import line
 from prefect_gitea.runs.entries import NodeEnded
 from prefect_gitea.runs.nodes.context import RunContext
+from prefect_gitea.runs.nodes.installing import installing_first
 from prefect_gitea.runs.nodes.work import NodeWork
 from prefect_gitea.runs.plan.graph import AgentNode
 from prefect_gitea.safety.policy import SHELL, Needs, Policy, Tier
 from prefect_gitea.safety.web import Browser
 from prefect_gitea.workspace.attempts import Attempt
+from prefect_gitea.workspace.dependencies import names_dependencies
 from prefect_gitea.workspace.trackers import AttemptTracker
 
 WRITING = dict.fromkeys(("edit", "write", "delete"), Tier.MODERATE) | {SHELL: Tier.DANGEROUS}
@@ -74,6 +76,8 @@ def work_with_tools(
             rules=FolderRules(workspace.root.resolve(), conventions_budget(model), services.say),
             seen_by=workspace.shell,
         )
+        if scope is None or any(map(names_dependencies, scope)):  # Then it works alone.
+            tools = installing_first(tools, workspace)
         for tool in (*run.listener.tools(), *more):
             tools.register(tool)
         tools = Toolbox("", *services.own_tools(acting), tools)
@@ -110,6 +114,7 @@ def surroundings(run: RunContext) -> dict[str, object]:
         "timeout": f"{settings.timeout:g}",
         "network": settings.network is not False,
         "proxied": settings.network is None and workspace.shell.sandboxed,
+        "installs": bool(workspace.config.setup),
         "services": workspace.shell.addresses,
         "scratch": workspace.shell.scratch,
         "protected": workspace.config.protected,

@@ -15,6 +15,7 @@ from prefect_gitea.runs.plan.brief import Brief
 from prefect_gitea.runs.plan.graph import Node, PatchNode, describe
 from prefect_gitea.verify.failure import AttemptError, Failure
 from prefect_gitea.workspace.attempts import Attempt
+from prefect_gitea.workspace.dependencies import names_dependencies
 from prefect_gitea.workspace.paths import is_protected
 from prefect_gitea.workspace.snapshot import preview
 
@@ -97,7 +98,7 @@ class NodeWork:
         It runs beside other nodes first, and again alone if they may have had a part in the result.
         """
         workspace = self.run.workspace
-        if self._needs_setup(scope or ()):
+        if workspace.config.setup and any(map(names_dependencies, scope or ())):
             scope = None
         with workspace.attempts.open(scope) as attempt:
             output = act(attempt)
@@ -138,15 +139,16 @@ class NodeWork:
     def _needs_setup(self, paths: Sequence[str]) -> bool:
         """Tell whether to install now. Of a series of commits, the last does so for all."""
         workspace, node = self.run.workspace, self.node
-        if not isinstance(node, PatchNode):
-            return workspace.needs_setup(paths)
-        patches = [n for n in self.run.journal.planned.plan.nodes if isinstance(n, PatchNode)]
-        if node.commit and not node.validation and any(node.id in n.depends_on for n in patches):
-            return False
-        committed = [path for each in patches if each.commit for path in each.files or ()]
-        return workspace.needs_setup(paths) or (
-            workspace.needs_setup(committed) and not workspace.is_installed
-        )
+        if isinstance(node, PatchNode):
+            patches = [n for n in self.run.journal.planned.plan.nodes if isinstance(n, PatchNode)]
+            if (
+                node.commit
+                and not node.validation
+                and any(node.id in n.depends_on for n in patches)
+            ):
+                return False
+            paths = [*paths, *(path for n in patches if n.commit for path in n.files or ())]
+        return workspace.needs_setup(paths) and not workspace.is_installed
 
     def _protected(self, attempt: Attempt) -> str | None:
         globs = self.run.workspace.config.protected

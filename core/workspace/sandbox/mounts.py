@@ -35,6 +35,8 @@ class Sandbox:
         """With an `origin`, `root` is in a private copy, which is shown at the checkout's path."""
         self.borrowed: Sequence[Path] = ()
         """Files and folders of the checkout that the copy lacks, and that are shown in it."""
+        self.shown: Mapping[Path, Path] = {}
+        """Files of the workspace, each with the file that is shown in its place."""
         self.prefixes = frozenset[Path]()
         """The installations from conda-forge that commands may read."""
         self.program = program
@@ -103,6 +105,7 @@ class Sandbox:
             repositories = _with_scratch_git(repositories)
         return (
             {self.seen(path): access for path, access in repositories.items()}
+            | {self.seen(path): file for path, file in self.shown.items()}
             | {path: access for path, access in borrowed.items() if path.exists()}
             | machine
             | {self.seen(workspace): Access.WRITE}

@@ -222,6 +222,16 @@ class Shell:
             self._sandbox.borrowed = ()
         return bool(self.borrowed)
 
+    @contextmanager
+    def showing(self, files: Mapping[Path, Path]) -> Iterator[None]:
+        """Show commands other files in place of these, read-only, until the block ends."""
+        assert self._sandbox
+        self._sandbox.shown = files
+        try:
+            yield
+        finally:
+            self._sandbox.shown = {}
+
     def whole_output(self, outcome: Outcome) -> str:
         """The output from its kept file, or `outcome.output` if there is none to be read."""
         with suppress(EditError):
@@ -263,7 +273,7 @@ class Shell:
                         *self._toolchains[0].last,
                     }
             if setup not in self._environments:
-                installed = bool(recipe.setup)
+                installed = bool(recipe.setup) or (self.original / ".venv").is_dir()
                 env = environment(self.original, home, settings, setup=setup, installed=installed)
                 env = self._toolchains[0].added_to(env, own=(self.original, home))
                 if self._origin and not self._sandbox:

@@ -351,3 +351,20 @@ def test_a_check_whose_program_is_missing_on_the_base_too_is_left_to_ci(start):
     verdict = change(run, {"note": ""})
     assert verdict.verified and "no-such-linter is not installed" in verdict.rows[0].note
     assert "status 127" in refusal(run, {"mine.sh": "no-such-program"}).what
+
+
+def test_a_check_that_needs_a_network_is_left_to_ci_unless_it_finds_something_first(start):
+    primer = f"{RUFF} && echo 'fatal: Could not resolve host: example.invalid' && exit 128"
+    run = start({"a.py": ""}, checks=(spec("primer", primer), spec("true")))
+    verdict = change(run, {"a.py": "A = 1\n"})
+    assert verdict.verified and verdict.table()[2][2] == "left to CI: it needs a network"
+    assert "new findings" in refusal(run, {"a.py": "import os\n"}).what
+
+
+def test_git_shows_a_check_the_change_as_a_commit(start):
+    generate = "cat $(git ls-files '*.in') > out && git diff --exit-code"
+    clean = 'test -z "$(git status --porcelain)" && git diff --name-only HEAD~ | grep b.in'
+    run = start({"a.in": "a\n", "out": "a\n"}, checks=(spec(generate), spec(clean)))
+    assert refusal(run, {"b.in": "b\n"}).commands == (generate,)
+    assert change(run, {"out": "a\nb\n"}).verified
+    assert run.workspace.shell.run("git status --porcelain").output == " M out\n?? b.in\n"
