@@ -147,7 +147,9 @@ class Reviewer:
                 nits=subject.config.lowest_severity == "nit",
                 earlier=bool(earlier),
             )
-            agreed = conventions(trees.base, room, paths, say=self._say_once, skills=False)
+            agreed = conventions(
+                trees.base, room, paths, say=self._say_once, skills=False, guide=True
+            )
         else:
             rules = render("reviews/small_model_rules")
             agreed = (

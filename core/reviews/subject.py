@@ -15,8 +15,10 @@ from prefect_gitea.reviews.findings import Finding
 from prefect_gitea.reviews.pull import Pull, base_file, linked_issues
 from prefect_gitea.reviews.trees import Trees
 from prefect_gitea.safety.hidden import visible
+from prefect_gitea.workspace.codemap.conventions import RULE_FILES
 from prefect_gitea.workspace.config import PATH
 from prefect_gitea.workspace.git import Git
+from prefect_gitea.workspace.text import decode
 
 ATTRIBUTES = ".gitattributes"
 
@@ -78,7 +80,8 @@ def read_subject(
     else:
         with with_attributes(base_file(repo, pull, ATTRIBUTES)) as git:
             marked = generated(git, [file.path for file in files])
-        conventions = visible(base_file(repo, pull, "AGENTS.md").decode(errors="replace"))
+        texts = (visible(decode(base_file(repo, pull, path))).strip() for path in RULE_FILES)
+        conventions = next(filter(None, texts), "")
     files = [FileDiff(f.path, (), "generated") if f.path in marked else f for f in files]
     files = [FileDiff(f.path, (), "skipped") if config.skips(f.path) else f for f in files]
     return Subject(pull, files, since, config, earlier.standing.findings, issues, conventions)

@@ -113,6 +113,14 @@ class QuestionAsked(Entry):
     read_until: int | None = None
 
 
+class RuleProposed(Entry):
+    """The node `id` records a maintainer's rule. Its diff may change a file of rules."""
+
+    kind: Literal["rule"] = "rule"
+    id: str
+    diff: str
+
+
 class RunFinished(Entry):
     kind: Literal["finished"] = "finished"
     result: Result

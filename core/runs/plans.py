@@ -28,6 +28,7 @@ from prefect_gitea.runs.entries import (
     QuestionAsked,
 )
 from prefect_gitea.runs.handover import Takeover, account, hand_over, successor
+from prefect_gitea.runs.lessons import answer_with_lessons, with_lessons
 from prefect_gitea.runs.nodes.kinds import admit
 from prefect_gitea.runs.plan.brief import PlanRequest
 from prefect_gitea.runs.plan.graph import Plan
@@ -108,6 +109,10 @@ def make_plan(run: Run) -> Planned | Words:
         asked = any(isinstance(entry, QuestionAsked) for entry in recent)
         return _continue_from_comments(run) if asked else Planned()
     plan = ready or _ask(run)
+    if isinstance(plan, Plan):
+        plan = with_lessons(run, plan)
+    elif isinstance(plan, Answer):
+        plan = answer_with_lessons(run, plan)
     if isinstance(plan, Answer) and run.job.merge_base:  # The merge is still to be delivered.
         plan = Plan(nodes=(), answer=plan.text or None)
     if not isinstance(plan, Plan):
@@ -162,7 +167,7 @@ def replan(run: Run, reason: Reason) -> Outcome:
             return NoPlan(words=reply) if isinstance(reply, Blocked) else reply
         case Objection(text):
             if isinstance(plan := _ask(run, text), Plan):
-                following = run.journal.following(plan)
+                following = run.journal.following(with_lessons(run, plan))
                 run.journal.append(following.model_copy(update={"asked_for": True}))
             else:  # The model only answers, so the plan stands.
                 run.services.say(plan.text)
@@ -228,7 +233,7 @@ def _adopt(run: Run, plan: Plan) -> Planned:
         "answer": plan.answer or current.answer,
         "replies": (current.replies or {}) | (plan.replies or {}) or None,
     }
-    run.journal.append(run.journal.following(plan.model_copy(update=kept)))
+    run.journal.append(run.journal.following(with_lessons(run, plan.model_copy(update=kept))))
     return Planned()
 
 

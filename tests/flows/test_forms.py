@@ -16,7 +16,7 @@ def test_a_form_offers_only_what_applies_and_trims_names(flow):
     assert "default" not in options["properties"]["timeout"]
 
     given = {"repo": "acme/api\n", "llm": " big", "options": {"git_push": True, "model": "m\n"}}
-    given |= {"pr": 1} if "pr" in schema["properties"] else {}
+    given |= {number: 1 for number in ("pr", "issue") if number in schema["properties"]}
     jsonschema.validate(given, schema)
     read = flow.validate_parameters(given)
     settings = Settings(timeout=7).overlaid(read["options"])

@@ -3,9 +3,11 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 from prefect_gitea.agent.tools.toolbox import built_in
 from prefect_gitea.errors import ArgumentError
+from prefect_gitea.gitea.access import WriteAccess
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.posts import Issue
 from prefect_gitea.gitea.responses import suppress_status
@@ -19,6 +21,8 @@ MOST_FOUND = 8
 CANDIDATES = 30
 EXCERPT = 250
 LONGEST_TEXT = 4000
+FROM_OUTSIDE = ", from outside)"
+"""Marks what someone without write access wrote."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class IssueSearch:
         repo = self.gitea.confined_to(self.repo)
         if number := re.fullmatch(r"\s*#(\d{1,9})\s*", query):
             with suppress_status(404):
-                return _shown(Thread(repo, int(number[1])).issue, LONGEST_TEXT)
+                return self._shown(Thread(repo, int(number[1])).issue, LONGEST_TEXT)
             raise ArgumentError(f"There is no #{number[1]}.")
         if not (words := [*dict.fromkeys(re.findall(r"\w[\w.-]{0,99}", query.lower()))]):
             raise ArgumentError("Give some keywords.")
@@ -47,11 +51,15 @@ class IssueSearch:
                 issues[issue.number] = issue
                 scores[issue.number] += 1 + 1 / len(page)
         best = sorted(scores.keys() - {self.own}, key=lambda n: (-scores[n], -n))[:MOST_FOUND]
-        return "\n".join(_shown(issues[n], EXCERPT) for n in best) or "Nothing found."
+        return "\n".join(self._shown(issues[n], EXCERPT) for n in best) or "Nothing found."
 
+    @cached_property
+    def _access(self) -> WriteAccess:
+        return WriteAccess(self.gitea.repo(self.repo))
 
-def _shown(issue: Issue, characters: int) -> str:
-    kind = "pull request" if issue.is_pull else "issue"
-    state = "merged" if issue.is_merged else issue.state
-    title, text = line(visible(issue.title), 200), line(visible(issue.body), characters)
-    return f"#{issue.number} ({state} {kind}) {title}\n  {text}".rstrip()
+    def _shown(self, issue: Issue, characters: int) -> str:
+        kind = "pull request" if issue.is_pull else "issue"
+        state = "merged" if issue.is_merged else issue.state
+        end = ")" if self._access.permits(issue.author) else FROM_OUTSIDE
+        title, text = line(visible(issue.title), 200), line(visible(issue.body), characters)
+        return f"#{issue.number} ({state} {kind}{end} {title}\n  {text}".rstrip()

@@ -18,6 +18,7 @@ from prefect_gitea.markdown import line
 from prefect_gitea.runs.entries import NodeEnded
 from prefect_gitea.runs.nodes.context import RunContext
 from prefect_gitea.runs.nodes.installing import installing_first
+from prefect_gitea.runs.nodes.protection import protected
 from prefect_gitea.runs.nodes.work import NodeWork
 from prefect_gitea.runs.plan.graph import AgentNode
 from prefect_gitea.safety.policy import SHELL, Needs, Policy, Tier
@@ -69,7 +70,7 @@ def work_with_tools(
         tools = coding_tools(
             workspace.root,
             shell if writing else None,
-            workspace.config.protected,
+            protected(run),
             scope=scope,
             browser=Browser(services.settings, workspace.shell.network, lambda: _written(run)),
             stop=services.stop,

@@ -9,8 +9,9 @@ from prefect_gitea.events import AttemptMade
 from prefect_gitea.frontend import wording
 from prefect_gitea.llm.budget import clip_tokens
 from prefect_gitea.llm.messages import Reply, Request
-from prefect_gitea.runs.entries import NodeEnded
+from prefect_gitea.runs.entries import NodeEnded, RuleProposed
 from prefect_gitea.runs.nodes.context import RunContext
+from prefect_gitea.runs.nodes.protection import protected
 from prefect_gitea.runs.plan.brief import Brief
 from prefect_gitea.runs.plan.graph import Node, PatchNode, describe
 from prefect_gitea.verify.failure import AttemptError, Failure
@@ -151,7 +152,11 @@ class NodeWork:
         return workspace.needs_setup(paths) and not workspace.is_installed
 
     def _protected(self, attempt: Attempt) -> str | None:
-        globs = self.run.workspace.config.protected
+        run, node = self.run, self.node
+        proposed = (each.diff for each in run.journal.all(RuleProposed))
+        if not attempt.patch or (isinstance(node, PatchNode) and node.diff in proposed):
+            return None
+        globs = protected(run, (change.path for change in attempt.patch))
         return next((c.path for c in attempt.patch if is_protected(c.path, globs)), None)
 
     def _keep(self, attempt: Attempt, output: str, command: str | None) -> NodeEnded:

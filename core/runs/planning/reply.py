@@ -59,6 +59,7 @@ def read_reply(
     if data is None and not (changed and text.strip() == "{}"):
         raise PlanError("The reply holds no JSON object of the form that was asked for.")
     data = data or {}
+    data.pop("lessons", None)  # `runs/lessons.py` reads it.
     if data.get("intent") or data == {"answer": ""}:  # The run's listener carries an intent out.
         return Answer(str(data.get("answer") or ""))
     if isinstance(data.get("blocked"), str) and data["blocked"].strip():

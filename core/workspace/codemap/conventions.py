@@ -1,4 +1,4 @@
-"""What a repository tells an agent: its AGENTS.md files and its skills."""
+"""What a repository tells an agent: its AGENTS.md files, or their like, and its skills."""
 
 import posixpath
 import re
@@ -16,6 +16,9 @@ from prefect_gitea.llm.prompts import render
 from prefect_gitea.workspace.paths import resolve
 from prefect_gitea.workspace.text import decode
 
+RULE_FILES = ("AGENTS.md", "CLAUDE.md", ".github/copilot-instructions.md")
+"""In each folder, the first that has any text counts."""
+GUIDE_FOLDERS = (".", ".gitea", ".github", "docs")
 SKILL_FOLDERS = (".agents/skills", ".claude/skills", ".gitea/skills", ".github/skills")
 MOST_SKILLS = 50
 _LONGEST_DESCRIPTION = 300
@@ -25,14 +28,15 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.{0,4000}?)^---", re.DOTALL | re.MUL
 
 @dataclass(frozen=True)
 class FolderConventions:
-    """One AGENTS.md."""
+    """One of the `RULE_FILES`."""
 
     path: str
     text: str
 
     @property
     def folder(self) -> str:
-        return posixpath.dirname(self.path)
+        folder = posixpath.dirname(self.path)
+        return posixpath.dirname(folder) if self.path.lower().endswith(RULE_FILES[2]) else folder
 
     def within(self, tokens: int, say: Callable[[str], None]) -> "FolderConventions":
         """The same, whole if it fits. Otherwise it loses its middle, and the user is told."""
@@ -59,8 +63,12 @@ def conventions(
     *,
     say: Callable[[str], None] = lambda _: None,
     skills: bool = True,
+    guide: bool = False,
 ) -> str:
-    """The root's AGENTS.md, those above `paths`, and the list of skills, in about `tokens`."""
+    """The root's AGENTS.md, those above `paths`, and the list of skills, in about `tokens`.
+
+    With `skills` or `guide`, which are for a model that can read, it also names CONTRIBUTING.md.
+    """
     listed = _fitting(skills_in(root), tokens // 2) if skills else []
     tokens -= sum(estimate_tokens(str(skill)) for skill in listed)
     found = rules_above(root, ["", *paths])
@@ -69,15 +77,38 @@ def conventions(
         clipped[rules] = rules.within(max(tokens, 0) // (len(found) - place), say)
         tokens -= estimate_tokens(clipped[rules].text)
     shown = [clipped[rules] for rules in found]
-    return render("workspace/codemap/conventions", all_rules=shown, skills=listed)
+    guides = (_file_in(root, PurePosixPath(each), "CONTRIBUTING.md") for each in GUIDE_FOLDERS)
+    named = next(filter(None, guides), None) if skills or guide else None
+    return render("workspace/codemap/conventions", all_rules=shown, skills=listed, guide=named)
 
 
 def rules_above(root: Path, paths: Iterable[str]) -> list[FolderConventions]:
     """The AGENTS.md files that apply to these files or folders, each after those above it."""
     pure = map(PurePosixPath, paths)
     folders = sorted({folder for path in pure for folder in (path, *path.parents)})
-    files = filter(None, (_file_in(root, folder, "AGENTS.md") for folder in folders))
-    return [FolderConventions(path, text) for path in files if (text := _text(root, path))]
+    return [rules for folder in folders if (rules := _rules_in(root, folder))]
+
+
+def holds_rules(path: str) -> bool:
+    """Tell whether later runs would take this file for rules or for a skill."""
+    folder, name = posixpath.split(lowered := path.lower())
+    is_rules = name in map(str.lower, RULE_FILES) and not _is_page(folder, path[-len(name) :])
+    is_skill = name == "skill.md" and posixpath.dirname(folder) in SKILL_FOLDERS
+    return is_rules or is_skill or lowered == RULE_FILES[2]
+
+
+def _rules_in(root: Path, folder: PurePosixPath) -> FolderConventions | None:
+    for name in map(PurePosixPath, RULE_FILES[: 2 if folder.parts else 3]):
+        if (path := _file_in(root, folder / name.parent, name.name)) and (
+            text := _text(root, path)
+        ):
+            return FolderConventions(path, text)
+    return None
+
+
+def _is_page(folder: str, name: str) -> bool:
+    """Tell `docs/agents.md`, a page about agents, from rules."""
+    return bool(folder) and name in map(str.lower, RULE_FILES)
 
 
 def skills_in(root: Path) -> list[Skill]:
@@ -121,8 +152,7 @@ def _names_in(root: Path, folder: PurePosixPath) -> list[str]:
 def _file_in(root: Path, folder: PurePosixPath, name: str) -> str | None:
     """The path of the file `name`. Its letter case counts only where it could be a page of docs."""
     for entry in _names_in(root, folder):
-        is_page = name == "AGENTS.md" and folder.parts and entry.islower()
-        if entry.lower() == name.lower() and not is_page:
+        if entry.lower() == name.lower() and not _is_page("/".join(folder.parts), entry):
             return str(folder / entry)
     return None
 

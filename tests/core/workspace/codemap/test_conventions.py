@@ -65,3 +65,15 @@ def test_a_link_out_of_the_workspace_is_not_read(root, tmp_path):
     (root / ".agents").mkdir()
     (root / ".agents/skills").symlink_to(tmp_path)
     assert conventions(root, 500) == ""
+
+
+def test_without_agents_md_its_like_is_read_and_the_guide_is_named(root, write):
+    write({".github/copilot-instructions.md": "Copilot.", "docs/CONTRIBUTING.md": "Long."})
+    write({"web/CLAUDE.md": "Web.", "docs/claude.md": "A page."})
+    told = conventions(root, 500, ["web/a.ts", "docs/a.md"])
+    assert "Copilot." in told and "below web/" in told and "below .github" not in told
+    assert "read docs/CONTRIBUTING.md" in told and "Long." not in told and "page" not in told
+    write({"CLAUDE.md": "Claude.", "AGENTS.md": "\n"})
+    assert conventions(root, 500, skills=False) == "Here they are in CLAUDE.md:\nClaude."
+    write({"AGENTS.md": "Root."})
+    assert conventions(root, 500, skills=False) == "Root."
