@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from prefect_gitea.agent.tools.coding import Delegation, Web, Writer
 from prefect_gitea.agent.tools.extensions import Extensions
 from prefect_gitea.agent.tools.gitea_actions import LazyTools
+from prefect_gitea.agent.tools.issues import IssueSearch
 from prefect_gitea.agent.tools.reading import Reader
 from prefect_gitea.agent.tools.toolbox import Toolbox, marks_of
 from prefect_gitea.agent.workbench import Workbench
@@ -14,7 +15,7 @@ from prefect_gitea.gitea.catalogue import catalogue
 from prefect_gitea.runs.planning.patches import Patches
 from prefect_gitea.settings import Settings
 
-_OWNERS = (Reader, Web, Writer, Workbench, Delegation, LazyTools, Patches)
+_OWNERS = (Reader, Web, Writer, Workbench, Delegation, LazyTools, Patches, IssueSearch)
 BUILT_IN = tuple(name for owner in _OWNERS for name in marks_of(owner))
 OVER_MCP = ("solve", "review", "read_action", "call_action")
 

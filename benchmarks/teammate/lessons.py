@@ -8,6 +8,7 @@ from benchmarks.receiver.stage import until
 from benchmarks.teammate.project import CASES, PACKAGE, Project, graded
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.gitea.issues import await_push
+from prefect_gitea.reviews.earlier import INLINE_MARKER
 from tests.support.forge import Talk, commit, merge, open_issue
 
 LESSONS = CASES["lessons"]
@@ -60,7 +61,8 @@ def _review(project: Project, talk: Talk, comments: list[Any]) -> None:
         placed = []
         for each in comments:  # An earlier run may have rewritten the line.
             lines = [n for n, row in enumerate(rows, 1) if each["on"] in row] or [len(rows)]
-            placed.append({"path": PACKAGE, "new_position": lines[-1], "body": each[key]})
+            text = each[key] + f"\n\n{INLINE_MARKER}" * (key == "finding")
+            placed.append({"path": PACKAGE, "new_position": lines[-1], "body": text})
         body = "See the comments." if event == "REQUEST_CHANGES" else ""
         review = {"event": event, "body": body, "comments": placed}
         who.call("repo_create_pull_review", index=talk.number, **review)

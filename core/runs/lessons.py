@@ -157,7 +157,7 @@ def _trusted_posts(thread: Thread) -> Iterator[Post]:
         posts += [] if review.withdrawn else [review, *review.comments]
     for each in sorted(posts, key=lambda each: each.created_at):
         if each.author == thread.bot:
-            if isinstance(each, LineComment) and not answered(each.body):
+            if isinstance(each, LineComment) and each.is_from_agent and not answered(each.body):
                 yield each
         elif thread.may_ask(each.author) and not each.is_from_agent:
             words = _QUOTED.sub("", visible(each.body))

@@ -130,6 +130,7 @@ def test_the_command_line_knows_every_built_in_tool(model, gitea_env):
     model.script("Hi")
     prompt("Hi", options=Options(permission_mode="bypass"))
     needing_more = ("ask_user", "diff", "log", "enter_worktree", "exit_worktree", "commit")
+    needing_more += ("search_issues",)
     assert "ask_user" not in model.requests[0].tools
     assert {*model.requests[0].tools, *needing_more} - set(catalogue()) == set(BUILT_IN)
 

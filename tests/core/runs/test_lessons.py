@@ -1,10 +1,13 @@
 """A maintainer's rules become lines and commits of the pull request. A stranger's never do."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from prefect_gitea import Gitea
+from prefect_gitea.reviews.earlier import INLINE_MARKER
 from prefect_gitea.runs.lessons import Lesson, amended
 from tests.support.forge import eventually, open_issue, open_pull
 from tests.support.gitea import unique
@@ -72,14 +75,16 @@ def text_of(repo, path, branch):
 
 
 def test_each_rule_is_a_commit_in_the_nearest_file_and_is_worded_without_the_stranger(
-    project, stranger, model
+    project, stranger, model, bot
 ):
     name, repo = project({"CLAUDE.md": "- Use tabs.\r\n", "web/AGENTS.md": "- No jQuery.\n"})
     talk = open_pull(repo, {"web/app.js": "let a\n"})
     stranger.repo(name).call("issue_create_comment", index=1, body=WISH)
     talk.say(f"> {WISH}\n\nNo. But we use spaces now.")
-    inline = [{"path": "web/app.js", "new_position": 1, "body": "From now on, const."}]
-    repo.call("repo_create_pull_review", index=1, event="COMMENT", body="Hm", comments=inline)
+    finding = f"Use var.\n\n{INLINE_MARKER}"
+    for who, body in ((bot.client.repo(name), finding), (repo, "From now on, const.")):
+        inline = [{"path": "web/app.js", "new_position": 1, "body": body}]
+        who.call("repo_create_pull_review", index=1, event="COMMENT", body="Hm", comments=inline)
     rules = [
         {"rule": "Use spaces.", "replaces": "- Use tabs.", "file": "note.txt"},
         {"rule": "Prefer const.", "file": "web/AGENTS.md"},
@@ -99,6 +104,7 @@ def test_each_rule_is_a_commit_in_the_nearest_file_and_is_worded_without_the_str
     assert WISH in model.requests[0].text and "Use tabs." in model.requests[0].text
     wording = model.requests[-1].text
     assert WISH not in wording and "we use spaces" in wording and "From now on" in wording
+    assert re.search(r'role="you".*\nUse var', wording)
     assert delivered(repo, "work")[1:] == [
         ("Rewrite the note", ["note.txt"]),
         ("Record a rule: Use spaces.", ["CLAUDE.md"]),
