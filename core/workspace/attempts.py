@@ -67,7 +67,7 @@ class Attempts:
         try:
             yield attempt
             litters = checking
-            if checking and self._unchanged:
+            if checking and self._unchanged and not self.kept:  # A resume fills `kept`.
                 written = _files_among(self.snapshot.changed())
                 self.by_products.update(path for path in written if not names_dependencies(path))
         finally:
