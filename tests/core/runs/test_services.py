@@ -24,6 +24,12 @@ jobs:
         image: redis
     steps:
       - run: {FIRST} && test -e note.txt
+  again:
+    runs-on: ubuntu-latest
+    services:
+      cache:
+        image: redis
+    steps:
       - run: {FIRST} && test -s note.txt
   other:
     runs-on: ubuntu-latest
