@@ -1,6 +1,7 @@
 """A Gitea on loopback, with SQLite and one administrator."""
 
 import os
+import re
 import secrets
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -67,9 +68,10 @@ def local_gitea(
         *("admin", "user", "create", "--admin", "--must-change-password=false"),
         *("--username", user, "--password", password, "--email", f"{user}@example.com"),
     )
-    token = run(
+    printed = run(
         "admin", "user", "generate-access-token", "--username", user, "--scopes", "all", "--raw"
-    ).split()[-1]
+    )
+    token = re.findall(r"\b[0-9a-f]{40}\b", printed)[-1]  # Gitea's log goes there too.
     with running(
         [*command, "web"], env=env, log=folder / "server.log", ready_url=f"{url}/api/healthz"
     ):
