@@ -1,7 +1,7 @@
 """A clone of a repository on Gitea, copied from the mirror that the store keeps of it."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,6 +42,8 @@ class Remote:
     default_branch: str
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     ssh_url: str = ""
+    is_gitea: Callable[[], bool] = field(default=bool, compare=False, repr=False)
+    """Asks whether the server is Gitea itself, and not Forgejo."""
 
 
 class Clone:
@@ -133,6 +135,7 @@ class Clone:
             verify,
             branch=branch,
             proposed=proposed,
+            is_gitea=self.remote.is_gitea,
         )
         trusted = base_commit if untouched else None
         cache = BaseCache(self._installs, root, config.recipe, settings, trusted, self._notify)
@@ -217,4 +220,6 @@ def remote_of(gitea: Gitea, name: str) -> Remote:
         default_branch=found["default_branch"],
         credentials=gitea.git_environment(),
         ssh_url=found["ssh_url"],
+        # Forgejo's version names the Gitea that it is compatible with, as in 11.0.1+gitea-1.22.0.
+        is_gitea=lambda: "+gitea-" not in gitea.call("get_version")["version"],
     )

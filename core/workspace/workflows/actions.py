@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from prefect_gitea.workspace.tree import Tree
-from prefect_gitea.workspace.workflows.document import Table, load
+from prefect_gitea.workspace.workflows.document import Table, WorkflowError, load
 from prefect_gitea.workspace.workflows.events import WORKSPACE
 from prefect_gitea.workspace.workflows.expressions import Changed, Unknown
 from prefect_gitea.workspace.workflows.services import LeftToCiError
@@ -93,7 +93,10 @@ def _pre_commit(use: Use) -> StandIn:
 
 def _paths_filter(use: Use) -> StandIn:
     written = use["filters"]
-    filters = load(use.tree.read(written) or written, "the input `filters`")
+    try:
+        filters = load(use.tree.read(written) or written, "filters")
+    except WorkflowError as error:
+        raise LeftToCiError(f"it has filters that cannot be read ({error})") from None
     outputs = {}
     for name, listed in filters.items():
         outputs[name] = changed = Changed("true")

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from enum import Enum, auto
+from functools import lru_cache
 
 from prefect_gitea.workspace.workflows.script import Call
 
@@ -40,7 +41,9 @@ REASONS = {
     Kind.FORGE: "it needs the pushed commit or an account",
 }
 
-_OPTIONS = r"(?: (?:-[CFw]|--(?:filter|prefix|cwd|dir|directory|project|workspace)) \S+| -\S+)*"
+_OPTIONS = (
+    r"(?: (?:-[CFw]|--(?:filter|prefix|cwd|dir|directory|project|workspace)) [^-\s]\S*| -\S+)*"
+)
 _NODE_TASK = rf"(?:npm|pnpm|yarn|bun){_OPTIONS}(?: run(?:-script)?)?"
 _TASK = rf"(?:make|just|task|rake|gulp|grunt|{_NODE_TASK}){_OPTIONS}"
 _SCRIPT = r"(?:(?:(?:ba)?sh|python[\d.]*|node) (?:\S*/)?|\S*/|(?=\S+\.py\b))"
@@ -164,6 +167,7 @@ BUILT_AGAINST = {"mysqlclient": "mariadb-connector-c", "psycopg2": "libpq"}
 """Python's packages that have no wheel, and build against a library that runners have."""
 
 
+@lru_cache(maxsize=1024)
 def kind_of(call: Call) -> Kind:
     lines = (call.line, call.launched)
     found = (kind for kind, pattern in _PATTERNS.items() if any(map(pattern.match, lines)))

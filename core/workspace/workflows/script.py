@@ -23,7 +23,7 @@ _PREFIX = re.compile(
 _CONDITION = re.compile(r"\[|test |command -v |which ")
 _LAUNCHER = re.compile(
     r"(?:(?:uv|poetry|pdm|pipenv|hatch|pipx) run|(?:pnpm|npm|yarn|bundle) exec|npx|bunx|uvx)"
-    r"(?: --(?:group|extra|with|python|package|project|directory|from) \S+| -\S+)* "
+    r"(?: --(?:group|extra|with|python|package|project|directory|from) [^-\s]\S*| -\S+)* "
 )
 
 
@@ -96,6 +96,7 @@ def statements(script: str) -> tuple[Statement, ...]:
     return tuple(found)
 
 
+@lru_cache(maxsize=512)
 def whole(script: str) -> Statement:
     """Take a script as one statement."""
     text = script.strip()

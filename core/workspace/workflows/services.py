@@ -92,9 +92,10 @@ def composed(line: str, folder: str, tree: Tree) -> list[Service] | None:
     for path in (_in(folder, name) for name in files):
         for name in (listed := load(tree.read(path), path).table("services")):
             given = listed.table(name)
+            ports = given.get("ports")
             container = containers.setdefault(name, {"image": name, "env": {}, "ports": []})
             container["image"] = filled(given.text("image")) or container["image"]
-            container["ports"] += map(filled, given.get("ports") or ())
+            container["ports"] += map(filled, ports) if isinstance(ports, list) else ()
             container["env"] |= {key: filled(value) for key, value in _environment(given).items()}
     names = [word for word in found[3].split() if not re.match(r"-|\d+$", word)] or list(containers)
     if not names or not set(names) <= set(containers):

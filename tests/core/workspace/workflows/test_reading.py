@@ -1,23 +1,29 @@
 import os
+import re
 import subprocess
 from textwrap import dedent, indent
 from types import SimpleNamespace
 
 import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.choice import configure
 from prefect_gitea.workspace.recipe import Service
 from prefect_gitea.workspace.workflows.reading import read_workflows
+from tests.support import steps as whole_job
+from tests.support.model import call
 from tests.support.runs import checkout
 
 PATH = ".gitea/workflows/ci.yml"
 
 
-def read(files, said=None, **given):
+def read(files, said=None, **options):
     files = {PATH: files} if isinstance(files, str) else files
     tree = SimpleNamespace(paths=set(files), read=lambda path: dedent(files.get(path, "")))
-    return read_workflows(tree, pytest.fail if said is None else said.append, **given)
+    return read_workflows(tree, pytest.fail if said is None else said.append, **options)
 
 
 def workflow(steps, job="", on="pull_request"):
@@ -341,3 +347,68 @@ def test_the_base_commits_workflows_come_before_detection_unless_they_are_broken
     assert not said
     assert "npm install" in configure(root, None, Settings(), None, said.append).recipe.setup
     assert said[0].startswith(f"Cannot read {PATH}:1")
+
+
+WHOLE = """
+on: {pull_request: {branches: [main], paths: [a]}}
+env: {A: b}
+jobs:
+  a:
+    if: true
+    defaults: {run: {shell: bash, working-directory: a}}
+    strategy: {matrix: {a: [1], include: [{b: 2}], exclude: [{a: 3}]}}
+    services: {db: {image: postgres, env: {POSTGRES_DB: a}, ports: [1]}}
+    outputs: {a: b}
+    steps:
+      - {uses: actions/setup-node@v4, with: {node-version: 22}}
+      - {uses: dorny/paths-filter@v3, id: a, with: {filters: "a: b"}}
+      - {run: pip install a, name: a, continue-on-error: false}
+      - {run: pytest, env: {A: b}}
+  b: {needs: a, uses: ./.gitea/workflows/ci.yml, with: {a: b}}
+"""
+WORDS = ["cd", "cp", "export", "docker compose up", "pre-commit run", "&&", "'", "\n", "$(", "é"]
+WORDS += [
+    "./",
+    "..",
+    "-",
+    "${{ matrix }}",
+    "${{ secrets.A }}",
+    ">> $GITHUB_ENV",
+    "echo",
+    "uvx",
+    "[",
+]
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.lists(st.sampled_from(WORDS), max_size=5).map(" ".join),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("a"), inner),
+    max_leaves=3,
+)
+
+
+def places(value):
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key])
+
+
+@settings(max_examples=300)
+@given(st.data(), VALUES)
+def test_any_value_anywhere_gives_a_recipe_or_a_message_with_a_line(data, value):
+    document = yaml.load(WHOLE, yaml.BaseLoader)
+    owner, key = data.draw(st.sampled_from(list(places(document))))
+    owner[key] = value
+    recipe = read(yaml.safe_dump(document), said := [])
+    assert not said or (recipe is None and re.match(rf"Cannot read {PATH}:\d+: ", said[0]))
+
+
+def test_a_run_is_held_to_the_workflows_that_gitea_reads(make_repo, model):
+    lint = script("echo made > made.txt\nsh lint.sh")
+    files = {PATH: lint, ".forgejo/workflows/ci.yml": script("sh other.sh"), "a.txt": "good\n"}
+    repo = make_repo(files | {"lint.sh": "test -f made.txt && ! grep -Hn bad a.txt"})
+    bad, good = (call("write", path="a.txt", content=text) for text in ("bad\n", "better\n"))
+    model.script(bad, {"title": "Change it"}, good, {"title": "Change it"})
+    result = whole_job.run(repo=repo)
+    assert "a.txt:1:bad" in model.requests[2].text
+    assert result.verified
+    assert [(row.name, row.status) for row in result.checks] == [("ci: sh lint.sh", "passed")]
