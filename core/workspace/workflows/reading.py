@@ -244,7 +244,8 @@ def _managers(programs: set[str], jobs: Sequence[Job], tree: Tree) -> Iterator[C
             number = version(name) or (own_version if name == own else usual)
             berry = name == "yarn" and number.partition(".")[0] != "1"
             package = "@yarnpkg/cli-dist" if berry else name
-            yield Command(f"npm install --global --prefix ~/.local {package}@{number}")
+            scripts = f"--allow-scripts={package}"  # They put its program in place.
+            yield Command(f"npm install --global --prefix ~/.local {scripts} {package}@{number}")
     texts = (command.text for job in jobs for command in job.installs)
     if any(re.search(r"\bpip[\d.]*(?: -\S+)* install\b|\bpip-sync\b", text) for text in texts):
         yield Command(_VENV)

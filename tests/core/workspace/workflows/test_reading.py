@@ -402,7 +402,7 @@ def test_any_value_anywhere_gives_a_recipe_or_a_message_with_a_line(data, value)
     assert not said or (recipe is None and re.match(rf"Cannot read {PATH}:\d+: ", said[0]))
 
 
-def test_a_run_is_held_to_the_workflows_that_gitea_reads(make_repo, model):
+def test_a_run_is_held_to_the_workflows_that_gitea_reads(make_repo, gitea_env, model):
     lint = script("echo made > made.txt\nsh lint.sh")
     files = {PATH: lint, ".forgejo/workflows/ci.yml": script("sh other.sh"), "a.txt": "good\n"}
     repo = make_repo(files | {"lint.sh": "test -f made.txt && ! grep -Hn bad a.txt"})
