@@ -1,6 +1,7 @@
 """Which files name a project's dependencies, and how its package manager is installed."""
 
 import re
+import shlex
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
@@ -74,10 +75,10 @@ def node_setup(paths: Collection[str], read: Callable[[str], str]) -> list[str]:
     return [fetch, install]
 
 
-def python_tool(name: str, version: str | None = None) -> str:
-    """Build the command that puts a tool from PyPI into the run's HOME, if it is missing."""
-    found = f"test -e ~/.local/bin/{name}" if version else f"command -v {name} >/dev/null"
-    wanted = f"{name}=={version}" if version else name
+def python_tool(name: str, version: str | None = None, extra: str = "") -> str:
+    """Build the command that puts a tool from PyPI into the run's HOME, unless one works."""
+    found = f"test -e ~/.local/bin/{name}" if version else f"{name} --version >/dev/null 2>&1"
+    wanted = shlex.quote(name + f"[{extra}]" * bool(extra) + f"=={version}" * bool(version))
     return (
         f"({found} || (python3 -m venv ~/.{name}"
         f" && ~/.{name}/bin/pip install -q {wanted} && mkdir -p ~/.local/bin"

@@ -1,4 +1,5 @@
 import uuid
+from urllib.parse import urlsplit
 
 import pytest
 from prefect import flow, get_client
@@ -181,12 +182,16 @@ def test_a_question_in_an_issue_gets_an_answer(gitea, make_repo, model):
 
 
 @pytest.mark.slow
-def test_a_submodule_is_checked_out_and_left_alone(gitea, gitea_env, make_repo, tmp_path):
+@pytest.mark.parametrize("over_ssh", [False, True])
+def test_a_submodule_is_checked_out_and_left_alone(gitea, gitea_env, make_repo, tmp_path, over_ssh):
     library, repo = make_repo({"lib.txt": "shared\n"}), make_repo()
     login = f"http.extraHeader=Authorization: token {gitea_env.token}"
     git(tmp_path, "-c", login, "clone", "-q", gitea.clone_url(repo), ".")
     git(tmp_path, "-c", login, "submodule", "add", f"../{library.split('/')[1]}.git", "vendor")
-    git(tmp_path, "commit", "-qm", "Vendor")
+    if over_ssh:
+        address = f"git@{urlsplit(gitea.url).hostname}:{library}.git"
+        git(tmp_path, "config", "-f", ".gitmodules", "submodule.vendor.url", address)
+    git(tmp_path, "commit", "-qam", "Vendor")
     git(tmp_path, "-c", login, "push", "-q")
 
     result = run(repo=repo, plan=plan(command("copy", "cp vendor/lib.txt copy.txt")))

@@ -96,7 +96,9 @@ def python_setup(
         options += _flags("--extras", extras) + _flags("--with", with_groups)
         commands, files = _poetry(folder, options), []
     elif described and folder.has("pdm.lock"):
-        commands, files = [python_tool("pdm"), _VENV, f"pdm install{_flags('-G', extras)}"], []
+        # The extra pins PDM's own dependencies, whose new releases have broken it.
+        pdm = python_tool("pdm", extra="locked")
+        commands, files = [pdm, _VENV, f"pdm install{_flags('-G', extras)}"], []
     elif folder.has("Pipfile"):
         commands, files = [python_tool("pipenv"), _VENV, "pipenv install --dev"], []
     elif builds:

@@ -1,3 +1,5 @@
+import json
+import subprocess
 import tomllib
 
 import pytest
@@ -12,6 +14,7 @@ from prefect_gitea.workspace.config import PATH
 from prefect_gitea.workspace.recipe import CheckSpec, Recipe
 from tests.support.context import opened, services_for
 from tests.support.model import call
+from tests.support.runs import AGENT
 from tests.support.steps import InlineSteps
 
 NEEDS_A_BUILD = {
@@ -71,12 +74,28 @@ def test_nothing_is_proposed_unless_a_file_alone_makes_the_checks_pass(
 
 
 @pytest.mark.slow
-def test_a_repository_whose_checks_pass_needs_no_file_and_no_model(prefect, gitea_env, make_repo):
-    from prefect_gitea.flows.onboard import onboard
+def test_doctor_names_the_cause_and_onboard_mends_it(prefect, gitea_env, gitea, make_repo, model):
+    ping = "const s = require('net').connect(6379, '127.0.0.1', () => s.destroy())\n"
+    repo = make_repo({"Makefile": "test:\n\tnode ping.js\n", "ping.js": ping})
 
-    result = onboard(make_repo({"Makefile": "test:\n\ttest -f Makefile\n"}))
-    assert result.text == f"No {PATH} is needed: the checks pass on main.\npassed: make test"
-    assert (result.pull_request_url, result.model_calls) == (None, 0)
+    def agent(command):
+        done = subprocess.run([AGENT, command, "--repo", repo], capture_output=True, text=True)
+        return done.returncode, done.stdout
+
+    model.script("It is noon.", *proposing('services = ["redis"]\n'))
+    assert '✗ repository: `make test` fails: it needs a server. Add "redis"' in agent("doctor")[1]
+    status, said = agent("onboard")
+    assert status == 0 and "Verified: `make test` passes." in said, said
+    [pull] = gitea.repo(repo).call("repo_list_pull_requests")
+
+    again = subprocess.run(
+        [AGENT, "onboard", "--repo", repo, "--base", pull["head"]["ref"], "--ci"],
+        capture_output=True,
+    )
+    result = json.loads(again.stdout)
+    assert result["text"].startswith("Its configuration needs no change"), result
+    assert (result["model_calls"], result["checks"][0]["status"]) == (0, "passed")
+    print(said, pull["body"])
 
 
 def test_a_key_is_cut_out_though_a_string_holds_its_name():
