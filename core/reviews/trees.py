@@ -159,8 +159,9 @@ class Trees:
     def _set_up(self, clone: Clone, base: str) -> bool:
         """Run the base's `setup`. Returns False if it failed, which a review can do without."""
         with clone.open(base, untouched=True) as workspace:
+            worked = try_set_up(self._services, workspace)  # It may add a Python to the recipe.
             self._setup, self._recipe = workspace.config.setup, workspace.config.recipe
-            return try_set_up(self._services, workspace)
+            return worked
 
 
 def try_set_up(services: Services, workspace: Workspace) -> bool:

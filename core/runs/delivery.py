@@ -35,7 +35,9 @@ OVERLAP_BYTES = 10_000
 """More than a private key takes, so that each secret is whole in one block."""
 
 PAGE_TOKENS = 100_000
-WHAT_TO_ADD = "Install what is missing with `setup` in `.gitea/agent.toml`. This run used:"
+WHAT_TO_ADD = (
+    "Add what is missing to `tools`, `services` or `setup` in `.gitea/agent.toml`. This run used:"
+)
 
 
 def refuse_added_secrets(run: Run, change: Patch, diff: str) -> None:

@@ -52,6 +52,8 @@ class BaseCache:
         self._setup = (recipe.setup, recipe.tools, sorted(recipe.env.items()))
         self.missing_tools: Sequence[str] = ()
         """What was built without these must not serve a run that has them."""
+        self.python: str | None = None
+        """The version that the set-up turned out to need, though the recipe does not name it."""
         self._settings = settings
         self._commit = base_commit
         self._notify = notify
@@ -68,6 +70,7 @@ class BaseCache:
             if not (entry := self._find(self._installed, INSTALLED_DAYS)):
                 return False
             kept = json.loads((entry / "installed.json").read_text())
+            self.python = kept.get("python")
             network.learn(map(Host.parse, kept["hosts"]))
             whole = self._at_base and kept["commit"] == self._commit
             parts = [part for part in kept["parts"] if whole or _is_dependency(Path(part))]
@@ -96,7 +99,12 @@ class BaseCache:
                 born = self._born(self._find(self._installed, INSTALLED_DAYS))
                 with self._store.writing(self._installed) as entry:
                     mentions = relocation.copy_out(state, entry / "files", parts)
-                    kept = {"commit": commit, "parts": parts, "mentions": mentions}
+                    kept = {
+                        "commit": commit,
+                        "parts": parts,
+                        "mentions": mentions,
+                        "python": self.python,
+                    }
                     hosts = {"hosts": sorted(map(str, network.learned))}
                     (entry / "installed.json").write_text(json.dumps(kept | hosts))
                     (entry / "born").write_text(str(born))

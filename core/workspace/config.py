@@ -45,7 +45,8 @@ class RepositoryConfig(BaseModel):
     @property
     def verify(self) -> str | None:
         """The checks that the repository or the operator gives, as one command."""
-        return " && ".join(filter(str.strip, self.given.verify or ())) or None
+        commands = list(filter(str.strip, self.given.verify or ()))
+        return " && ".join(f"({each})" if commands[1:] else each for each in commands) or None
 
     @classmethod
     def load(

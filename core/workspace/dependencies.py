@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from prefect_gitea.workspace.git import Git
 from prefect_gitea.workspace.store import remove
 
 _MANIFEST = re.compile(
@@ -96,6 +97,13 @@ def python_asked_for(output: str) -> str | None:
             asked += [python for release, python in ignored if release in wanted]
     minors = [int(minor) for each in asked for minor in re.findall(r"[>~=]= ?3\.(\d\d?)\b", each)]
     return f"3.{min(minors)}" if minors else None
+
+
+def remove_venvs(root: Path) -> None:
+    """Remove the virtual environments that a set-up made. Each keeps to its first Python."""
+    for path in Git(root).paths("ls-files", "--others", "--directory"):
+        if f"/{path}".endswith("/.venv/"):
+            remove(root / path)
 
 
 def remove_unfinished_venv(root: Path) -> None:

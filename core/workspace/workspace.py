@@ -17,7 +17,9 @@ from prefect_gitea.workspace.declared import declared_dependencies
 from prefect_gitea.workspace.dependencies import (
     is_manifest,
     names_dependencies,
+    python_asked_for,
     remove_unfinished_venv,
+    remove_venvs,
 )
 from prefect_gitea.workspace.git import exclude
 from prefect_gitea.workspace.ignored import IgnoredFiles
@@ -31,6 +33,7 @@ from prefect_gitea.workspace.patch import (
     size_of,
     version_of,
 )
+from prefect_gitea.workspace.recipe import package_name
 from prefect_gitea.workspace.sandbox.shell import Outcome, Shell
 from prefect_gitea.workspace.snapshot import Snapshot
 
@@ -109,9 +112,16 @@ class Workspace:
         if cache:
             cache.missing_tools = self.shell.missing_tools
         with self.attempts.open(None) as attempt:
-            outcome = None
-            if not (cache and cache.restore_installed(self.shell.network)):
+            restored = cache and cache.restore_installed(self.shell.network)
+            if python := cache and cache.python:
+                self._use_python(python)
+            outcome = None if restored else self.run_setup(command, trusted)
+            if outcome and (python := self._newer_python(outcome)):
+                self._use_python(python)
+                remove_venvs(self.root)
                 outcome = self.run_setup(command, trusted)
+                if cache:
+                    cache.python = python
             self.setup_failure = failure = outcome if outcome and not outcome.ok else None
             if failure and not self.config.setup_detected:
                 raise AgentError(f"setup failed: {command}\n{failure.output[-2000:]}")
@@ -132,6 +142,19 @@ class Workspace:
             # Ignored, they stay out of the patch when a change to a manifest runs `setup` again.
             exclude(self.root, written)
             self.take_snapshot()
+
+    def _newer_python(self, outcome: Outcome) -> str | None:
+        """Return the Python for want of which a set-up failed, unless someone has chosen one."""
+        tools = (*self.config.recipe.tools, *(self.config.given.tools or ()))
+        chosen = self.config.given.tools == () or any(spec.startswith("python=") for spec in tools)
+        may_choose = self.config.setup_detected and not (chosen or outcome.ok)
+        return python_asked_for(outcome.output) if may_choose else None
+
+    def _use_python(self, version: str) -> None:
+        others = (spec for spec in self.config.recipe.tools if package_name(spec) != "python")
+        recipe = self.config.recipe.model_copy(update={"tools": (f"python={version}", *others)})
+        self.config = self.config.model_copy(update={"recipe": recipe})
+        self.shell.use(recipe)
 
     def run_setup(self, command: str, trusted: bool = False) -> Outcome:
         """Run a set-up. If it is refused a host that the base's own uses, it runs again with it."""

@@ -4,6 +4,7 @@ from prefect_gitea.errors import UsageError
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.choice import configure
 from prefect_gitea.workspace.config import PATH
+from tests.support.context import opened
 from tests.support.runs import checkout
 
 WORKFLOW = """\
@@ -84,3 +85,11 @@ def test_in_a_checkout_the_users_own_installation_and_toolchains_serve(tmp_path)
     (tmp_path / "node_modules").mkdir()
     config = chosen(tmp_path, CI, in_checkout=True)
     assert (config.setup_deferred, config.recipe.tools) == (True, ())
+
+
+@pytest.mark.commands
+def test_the_programs_in_a_checkouts_own_venv_come_first(tmp_path):
+    checkout(tmp_path, {".gitignore": ".venv", ".venv/bin/python3": "#!/bin/sh\necho own\n"})
+    (tmp_path / ".venv/bin/python3").chmod(0o755)
+    with opened(tmp_path) as run:
+        assert run.workspace.shell.run("python3").output == "own\n"

@@ -95,7 +95,6 @@ def test_doctor_names_the_cause_and_onboard_mends_it(prefect, gitea_env, gitea, 
     result = json.loads(again.stdout)
     assert result["text"].startswith("Its configuration needs no change"), result
     assert (result["model_calls"], result["checks"][0]["status"]) == (0, "passed")
-    print(said, pull["body"])
 
 
 def test_a_key_is_cut_out_though_a_string_holds_its_name():
