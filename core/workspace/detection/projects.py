@@ -24,13 +24,12 @@ def detect(
 ) -> Recipe:
     """Work out the recipe from the manifests. `notify` is told of each that cannot be read."""
     root = Folder(tree, ".", cache(notify))
-    parts: list[Part] = []
+    parts, beyond = list[Part](), list[CheckSpec]()
     for found in (python_parts(root, has_venv), node_parts(root), go_parts(root), rust_parts(root)):
         parts += islice(found, MOST_PARTS)
         if more := next(found, None):
-            notify(
-                f"Only {MOST_PARTS} projects are checked: not {more.folder.path}, or later ones."
-            )
+            reason = f"only {MOST_PARTS} projects in one language are checked"
+            beyond.append(more.folder.check("this and later projects", "", left_to_ci=reason))
     checks = [
         check.model_copy(update={"paths": _paths(part, parts), "env": part.env | check.env})
         for part in parts
@@ -43,7 +42,7 @@ def detect(
         tools=toolchains([root, *(part.folder for part in parts)]),
         env={name: value for part in parts for name, value in part.env.items()},
         setup=" && ".join(commands) or None,
-        checks=tuple({(check.folder, check.command): check for check in checks}.values()),
+        checks=tuple({(check.folder, check.command): check for check in checks + beyond}.values()),
     )
 
 

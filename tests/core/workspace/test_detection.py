@@ -244,3 +244,8 @@ VALUES = st.recursive(
 def test_a_manifest_of_any_shape_leaves_the_rest_detected(value):
     files = {"package.json": json.dumps(value), "a/package.json": json.dumps(value)}
     assert detected(TESTED | files).checks[0].command == PYTEST
+
+
+def test_projects_past_the_limit_are_named_as_left_to_ci():
+    *run, last = detected({f"p{n:03}/package.json": NPM["package.json"] for n in range(102)}).checks
+    assert len(run) == 100 and last.name == "p100: this and later projects" and last.left_to_ci
