@@ -18,7 +18,7 @@ from prefect_gitea.errors import AgentError, StoppedError, UsageError
 from prefect_gitea.flows.solve import solve
 from prefect_gitea.llm.messages import Reply, Usage
 from prefect_gitea.markdown import line
-from prefect_gitea.result import Result, RunError
+from prefect_gitea.result import CheckResult, CheckStatus, Result, RunError
 from prefect_gitea.runs.delivery import finish
 from prefect_gitea.runs.entries import RunOpened
 from prefect_gitea.runs.job import Job
@@ -112,6 +112,8 @@ def _verify(services: Services, bench: Workbench) -> list[str]:
     services.policy.require(SHELL, Tier.DANGEROUS, command)
     outcome = bench.check(command)
     services.draft.verified = outcome.ok
+    status: CheckStatus = "passed" if outcome.ok else "failed"
+    services.draft.checks = [CheckResult(name=command, command=command, status=status)]
     return [] if outcome.ok else [str(Failure.of("The check", outcome))]
 
 

@@ -73,8 +73,7 @@ def project_checks(run: Run) -> list[CheckSpec]:
 
 def given_check(run: Run) -> str | None:
     """Return the checks that a person gave, as one command."""
-    commands = [check.command for check in _runnable(run) if check.spec.required]
-    return " && ".join(f"({each})" if commands[1:] else each for each in commands) or None
+    return run.job.verify or run.opened.verify or run.workspace.config.verify
 
 
 def all_checks(run: Run) -> list[CheckSpec]:

@@ -45,7 +45,8 @@ class Base:
         """
         results = after.results
         none_ran = results.none_ran or (check.invocation and not results)
-        doubtful = after.failures or none_ran or self._may_silence(check)
+        runs_tests = results or not is_quick(check.spec)
+        doubtful = after.failures or none_ran or (runs_tests and self._may_silence(check))
         if doubtful or self.recorded(check):
             before = self.run(check)
         elif skipped := self._not_new(check, results.skipped):
@@ -97,7 +98,7 @@ class Base:
     def _may_silence(self, check: Check) -> bool:
         """Tell whether the change could keep a test from running, and the check from failing."""
         script = set(check.spec.command.split()) & set(check.inside(self._altered))
-        return not is_quick(check.spec) and bool(self._touches_the_suite or script)
+        return bool(script) or self._touches_the_suite
 
     @cached_property
     def _altered(self) -> list[str]:

@@ -12,7 +12,7 @@ _STATIC = re.compile(
     r"lint|fmt|format|type-?check|check[-:]?types|pre-commit|makemigrations"
     r"|\b(?:ruff|flake8|black|isort|mypy|pyright|ty|tsc|prettier|biome|vet|clippy|prek|rubocop)\b"
 )
-_TESTS = re.compile(r"(?<![\w/.-])test(?![\w/.])|\b(?:pytest|unittest|jest|vitest|mocha|rspec)\b")
+_TESTS = re.compile(r"(?<![\w/.])test(?![\w/.])|\b(?:pytest|unittest|jest|vitest|mocha|rspec)\b")
 _STARS_IN_A_NAME = re.compile(r"(?<=[^/*])\*\*|\*\*(?=[^/*])")
 
 

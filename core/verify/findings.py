@@ -17,6 +17,8 @@ FORMATS = (
     rf"^{_PATH}\((?P<line>\d+),\d+\): {_TEXT}",
     # Ruff, ty, rustc and Clippy
     rf"^{_TEXT}\n *--> {_PATH}:(?P<line>\d+):\d+$",
+    # Oxlint
+    rf"^ *\S {_TEXT}\n *(?:╭─|,-)\[{_PATH}:(?P<line>\d+):\d+\]$",
     # an annotation for the CI server
     r"^::error [^\n]*?\bfile=(?P<path>[^,:]+),line=(?P<line>\d+)[^\n]*?::(?P<text>.*)",
     # Ruff's formatter, Black, Prettier, rustfmt, and any diff
@@ -46,7 +48,7 @@ class Finding(NamedTuple):
 def read_findings(printed: str, files: Collection[str]) -> tuple[Finding, ...]:
     """Read what the output says is wrong with any of `files`. Warnings and notes do not count."""
     lines = _COLOUR.sub("", printed).split("\n")
-    text = "".join(f"{line[:LONGEST_LINE].rstrip()}\n" for line in lines)
+    text = "".join(f"{line[:LONGEST_LINE].rstrip().rstrip('━')}\n" for line in lines)
     said = [m.groupdict() for form in FORMATS for m in re.finditer(form, text, re.MULTILINE)]
     for file in _FILE_WITH_ITS_LIST.finditer(text):
         said += ({"path": file["path"], **m.groupdict()} for m in _LISTED.finditer(file["list"]))

@@ -13,6 +13,7 @@ from prefect_gitea.verify.results import Comparison, Loss, Results, compare, own
 from prefect_gitea.verify.verdict import Row, listed
 from prefect_gitea.workspace.codemap.failure import summarize_failure
 from prefect_gitea.workspace.codemap.languages import language_of
+from prefect_gitea.workspace.dependencies import is_lock_file
 from prefect_gitea.workspace.recipe import CheckSpec
 
 EXPLAINED = 5
@@ -90,7 +91,8 @@ def _rewriting(base: Base, check: Check, after: CheckRun) -> Failure | None:
     What it also rewrites without the change is no fault of the change, unless that holds the file.
     """
     changed = {each.path for each in base.change}
-    files = {path for path in after.rewritten if language_of(path) or is_quick(check.spec)}
+    formats = is_quick(check.spec) and not after.results  # Tests write data, which is no source.
+    files = {p for p in after.rewritten if language_of(p) or (formats and not is_lock_file(p))}
     if files - changed:
         files -= base.run(check).rewritten - changed
     if not files:

@@ -33,6 +33,7 @@ def test_the_last_matching_glob_decides_whether_a_check_starts(paths, changed, a
         ("make lint test", False),
         ("npm run lint && npm run test:unit", False),
         ("pytest tests/test_format.py", False),
+        ("node --test format.js", False),
         ("./ci.sh", False),
     ],
 )

@@ -27,6 +27,11 @@ UNFORMATTED = "is not as the tool would write it"
         ("vet: ./main.go:5:2: undefined: x", "main.go:5: undefined: x"),
         ("error: unused import\n --> src/lib.rs:1:5\n", "src/lib.rs:1: error: unused import"),
         ("::error title=Ruff,file=a.py,line=2,col=1::F401 unused", "a.py:2: F401 unused"),
+        (
+            "  ⚠ eslint(no-debugger): No\n   ╭─[src/a.ts:1:13]",
+            "src/a.ts:1: eslint(no-debugger): No",
+        ),
+        ("src/a.ts:9:1 lint/noDebugger ━━━━━━", "src/a.ts:9: lint/noDebugger"),
         ("would reformat a.py", f"a.py: {UNFORMATTED}"),
         ("[warn] src/a.ts\n[warn] Code style issues found", f"src/a.ts: {UNFORMATTED}"),
         ("typos.......................Failed\nyaml........Passed", "the hook typos fails"),
