@@ -97,13 +97,14 @@ def run_trial(environment: Mapping[str, str], repo: str, flags: Sequence[str]) -
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("clone", type=Path, help="A clone of theskumar/python-dotenv, or another.")
-    parser.add_argument("--commits", type=int, default=28, help="How many to load.")
+    parser.add_argument("--commits", type=int, default=41, help="How many to load.")
     parser.add_argument("--setup", default=SETUP)
     parser.add_argument("--verify", default=VERIFY)
     parser.add_argument("--base-url", help="An endpoint. Name its models with --models.")
     args, flags = parser.parse_known_args()
     rules = {"match": "*/*", "setup": args.setup, "verify": args.verify}
-    flags += ["--repository", json.dumps(rules)]
+    # One of its tests hangs without the real change.
+    flags = ["--repository", json.dumps(rules), "--timeout", "120", *flags]
     with (
         tempfile.TemporaryDirectory() as scratch,
         local_gitea(Path(scratch, "gitea")) as forge,
