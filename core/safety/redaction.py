@@ -186,7 +186,8 @@ PERSONAL = (
         "EMAIL",
         re.compile(
             r"(?:(?<![\w.+\\-])(?<!://)|(?<=\\[nrt]))[.+-]{0,8}+(?P<value>\w[\w.+-]{0,63}+"
-            r"@(?:[A-Za-z0-9-]{1,63}+\.){1,8}[A-Za-z]{2,24}+)(?![\w(])"
+            # Not a decorator after a line number, as `grep -n` shows it: 12-@app.get
+            r"(?<!\d-)@(?:[A-Za-z0-9-]{1,63}+\.){1,8}[A-Za-z]{2,24}+)(?![\w(])"
         ),
         _address,
         hint="@",

@@ -51,6 +51,8 @@ ORDINARY = """\
 version = "1.2.3.4"; when = "2024-01-15T10:30:00+01:00"; size = 4111111111111112
 commit = "9fceb02d0ae598e95dc970b74767f19372d61af8"; uid = "123e4567-e89b-12d3-a456-426614174000"
 @pytest.mark.slow
+346-@pytest.mark.slow
+tests/test_a.py-346-@pytest.mark.slow
 y = x @w.T + a@b.transpose(); password = os.environ["DB_PASSWORD_2"]; token = next_token2(stream)
 ssh://deploy@gitea.com git@gitea.com:acme/api.git lodash@4.17.21 logo@2x.png user@example.com
 task-runner-configuration2024
