@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from functools import lru_cache
 
-from prefect_gitea.workspace.workflows.script import Call
+from prefect_gitea.workspace.workflows.script import Call, whole
 
 
 class Kind(Enum):
@@ -65,7 +65,7 @@ _KINDS = {
         | rsync\ .*\S:\S*""",
     Kind.CONTAINER: r"(?:sudo\ )?(?:docker|docker-compose|podman|buildah|kind|minikube)",
     Kind.BROWSER: r"""(?:(?:yarn|pnpm)\ )?
-        (?:playwright\ (?:install\S*|test) | cypress\ (?:run|install))""",
+        (?:playwright\ (?:install\S*|test) | cypress\ (?:run|install) | shot-scraper\ install)""",
     Kind.SYSTEM: r"""(?:sudo\ (?:-\S+\ |\w+=\S+\ )*)?(?:apt|apt-get|add-apt-repository|apk|dpkg)
         | (?:curl|wget)\ .*\.deb""",
     Kind.ROOT: r"sudo | systemctl | service",
@@ -100,6 +100,7 @@ _KINDS = {
         | gofmt | go\ vet | golangci-lint | staticcheck | cargo\ (?:\+\S+\ )?(?:fmt|clippy|check)
         | {pip}\ check
         | jshint
+        | (?!\S*manage\.py|django)\S+\ (?:.*\ )?--check
         | rubocop | standardrb | (?:pre-commit|prek)\ run | (?:uv\ lock|poetry)\ (?:--)?check
         | (?:{task}\ |{script})(?:\S+[:_-])?
             (?:lint|fmt|format|type-?check|types|mypy|ruff|black|flake8|pylint|prettier|eslint)
@@ -108,7 +109,7 @@ _KINDS = {
         | coverage\ run | node\ --test | (?:go|cargo|hatch|deno|rails)\ (?:\+\S+\ )?(?:test|nextest)
         | (?:{script}manage\.py|django(?:-admin)?)\ (?:test|check|makemigrations\ .*--check)
         | (?:mvn|\./mvnw|gradle|\./gradlew)\ (?:.*\ )?(?:test|verify|check)
-        | (?:{task}\ |{script})(?!\S*(?:setup|prepare|init|db|seed|build|data|env|serve))
+        | (?:{task}\ |{script})(?!\S*(?:setup|prepare|init|db|seed|build|data|env|(?<!_)serve))
             (?:\S+[:_-]|run)?(?:tests?|check|ci|coverage)(?:[:_.-]\S+)?""",
     Kind.FILES: r"mkdir | touch | cp",
 }
@@ -196,6 +197,14 @@ def for_check(call: Call) -> str:
     return re.sub(r"^uvx\b", "uvx --offline", text)
 
 
+def recipe_calls(call: Call, makefile: str) -> Iterator[Call]:
+    """Yield what the targets of a call of `make` start themselves."""
+    for target in call.words[1:] if call.words[0] == "make" else ():
+        found = re.search(rf"^{re.escape(target)}:.*\n((?:\t.*\n?)*)", makefile, re.MULTILINE)
+        for line in found[1].splitlines() if found else ():
+            yield from () if "$" in line else whole(line.lstrip("\t@-")).calls
+
+
 def implied_installs(call: Call) -> Iterator[str]:
     """Yield the installs that a check would make by itself, if it had a network."""
     launcher = call.line.removesuffix(call.launched)
@@ -204,7 +213,7 @@ def implied_installs(call: Call) -> Iterator[str]:
         if "--no-sync" not in launcher:
             options = shlex.join("".join(re.findall(chosen, launcher)).split())
             yield f"uv sync {options}".strip() + " --inexact"
-    elif launcher.startswith(("uvx ", "pipx run ")):
+    elif launcher.startswith(("uvx ", "uv tool run ", "pipx run ")):
         beside = " ".join(re.findall(r"--(?:with|python) \S+", launcher)).split()
         package = re.findall(r"--from (\S+)", launcher) or call.launched.split()[:1]
         yield shlex.join(["uv", "tool", "install", *beside, *package])

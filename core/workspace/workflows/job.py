@@ -339,7 +339,7 @@ class _Reader:
         ):
             kind = Kind.OTHER
         if kind is Kind.OTHER and _INSTALL_STEP.match(step.name) and not self._services:
-            kind = Kind.INSTALL
+            kind, step = Kind.INSTALL, replace(step, optional=True)  # Only its name says so.
         if kind in (Kind.INSTALL, Kind.FILES):
             if any(kind_of(call) in (Kind.TEST, Kind.LINT) for call in part.calls):
                 raise LeftToCiError("it installs and checks in one script")
@@ -350,7 +350,10 @@ class _Reader:
             self._check(part, kind, step, step.name if alone else "")
 
     def _check(self, part: Statement, kind: Kind, step: _Step, name: str) -> None:
-        installs = [each for call in part.calls for each in commands.implied_installs(call)]
+        makefile = self._tree.read(_folder(step.folder, "Makefile"))
+        below = [each for call in part.calls for each in commands.recipe_calls(call, makefile)]
+        installs = [e for call in (*part.calls, *below) for e in commands.implied_installs(call)]
+        self._result.programs.update(call.words[0] for call in below)
         text = part.rewritten(commands.for_check)
         label = name or _shortened(part.calls[0].launched if part.calls else part.text)
         texts, simple = {label: text}, part.simple

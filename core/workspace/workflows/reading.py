@@ -24,6 +24,7 @@ _TOOLCHAINS = ("python", "nodejs", "go", "rust", "openjdk", "ruby")
 _OTHER_SYSTEM = re.compile(r"windows|macos|darwin|freebsd", re.IGNORECASE)
 _VERSION = re.compile(r"(>=|[v^~=]?) ?(\d+(?:\.\d+){0,2})(?:\.[x*])*")
 _VENV = 'python3 -m venv .venv && export PATH="$PWD/.venv/bin:$PATH"'
+_NPM_ADDS = re.compile(r"npm (?:install|i|add)(?: -\S+)* ((?:[^-\s]\S*)(?: \S+)*)")
 _FETCHES = {"go.mod": "go mod download", "Cargo.toml": "cargo fetch"}
 
 Entries = list[Job]
@@ -192,7 +193,7 @@ def _recipe(jobs: list[Job], tree: Tree) -> Recipe | None:
     programs = {program for job in running for program in job.programs}
     installs = {(c.text, c.folder): c for job in reversed(running) for c in job.installs}
     ordered = dict.fromkeys((c.text, c.folder) for job in running for c in job.installs)
-    steps = [*_managers(programs, running, tree), *(installs[key] for key in ordered)]
+    steps = [*_managers(programs, running, tree), *_unsaved([installs[key] for key in ordered])]
     libraries = [name for job in running for name in job.libraries]
     main = max(
         (check for check in checks if not check.left_to_ci),
@@ -208,6 +209,23 @@ def _recipe(jobs: list[Job], tree: Tree) -> Recipe | None:
         setup=joined(steps, ".", env) if installs else None,
         checks=tuple(c.model_copy(update={"env": c.env | for_managers}) for c in checks),
     )
+
+
+def _unsaved(installs: Sequence[Command]) -> list[Command]:
+    """Keep what `npm install NAME` adds out of the manifest.
+
+    That takes one call in each folder, at the end, since npm removes what is not saved.
+    """
+    kept, added = [], dict[str, list[str]]()
+    for command in installs:
+        found = _NPM_ADDS.fullmatch(command.text)
+        if found and not re.search(r" (?:-g|--global|--location|--prefix)\b", command.text):
+            added.setdefault(command.folder, []).append(found[1])
+        else:
+            kept.append(command)
+    for folder, names in added.items():
+        kept.append(Command(f"npm install --no-save {' '.join(names)}", folder))
+    return kept
 
 
 def _tests(check: CheckSpec) -> bool:

@@ -88,6 +88,7 @@ def test_installs_are_the_set_up_and_each_linter_and_test_is_a_check():
         ("uv run --group a pytest", "uv sync --group a --inexact"),
         ("uvx --with a ruff check", "uv tool install --with a ruff"),
         ("sudo npm install -g a", "npm install -g a"),
+        ("npm i -D a@1\nnpm ci\nnpm i b", "npm install && npm install --no-save a@1 b"),
         ("tox -e lint", "tox -e lint --develop --notest"),
     ],
 )
@@ -127,6 +128,12 @@ def test_a_check_has_the_commands_that_prepare_for_it(text, checks):
 )
 def test_a_script_ends_as_it_would_on_a_runner(text, passes, tmp_path):
     assert all(run(c, tmp_path).returncode == 0 for c in read(script(text)).checks) is passes
+
+
+def test_what_a_target_of_make_would_fetch_is_installed():
+    makefile = "lint: ## Lint\n\t@uv tool run ruff check\ndocs:\n\tuvx sphinx\n"
+    recipe = read({PATH: script("make lint"), "Makefile": makefile})
+    assert recipe.setup.endswith(")) && uv tool install ruff")
 
 
 def test_variables_reach_later_steps_through_a_composite_action(tmp_path):
