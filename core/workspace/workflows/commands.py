@@ -109,7 +109,8 @@ _KINDS = {
         | coverage\ run | node\ --test | (?:go|cargo|hatch|deno|rails)\ (?:\+\S+\ )?(?:test|nextest)
         | (?:{script}manage\.py|django(?:-admin)?)\ (?:test|check|makemigrations\ .*--check)
         | (?:mvn|\./mvnw|gradle|\./gradlew)\ (?:.*\ )?(?:test|verify|check)
-        | (?:{task}\ |{script})(?!\S*(?:setup|prepare|init|db|seed|build|data|env|(?<!_)serve))
+        | (?:{task}\ |{script})
+            (?!\S*(?<![a-z])(?:setup|prepare|init|db|seed|build|data|env|start(?=[_-]))(?![a-z]))
             (?:\S+[:_-]|run)?(?:tests?|check|ci|coverage)(?:[:_.-]\S+)?""",
     Kind.FILES: r"mkdir | touch | cp",
 }

@@ -22,7 +22,8 @@ _PREFIX = re.compile(
 )
 _CONDITION = re.compile(r"\[|test |command -v |which ")
 _LAUNCHER = re.compile(
-    r"(?:(?:uv|uv tool|poetry|pdm|pipenv|hatch|pipx) run|(?:pnpm|npm|yarn|bundle) exec|npx|bunx|uvx)"
+    r"(?:(?:uv|uv tool|poetry|pdm|pipenv|hatch|pipx) run"
+    r"|(?:pnpm|npm|yarn|bundle) exec|npx|bunx|uvx)"
     r"(?: --(?:group|extra|with|python|package|project|directory|from) [^-\s]\S*| -\S+)* "
 )
 

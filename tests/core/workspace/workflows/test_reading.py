@@ -100,6 +100,11 @@ def test_an_install_can_run_again_and_follows_the_code(written, installed):
     ("text", "checks"),
     [
         ("make db\nmake lint\npytest", ["make db && make lint", "make db && pytest"]),
+        ("./test_database.sh\ncog --check a", ["./test_database.sh", "cog --check a"]),
+        (
+            "./start-test-server\nmake test-db\njest",
+            ["./start-test-server && make test-db && jest"],
+        ),
         ("npm test\nnpm run build", ["npm test", "npm run build"]),
         ("./test.sh\nmypy\ncoverage report", ["./test.sh && coverage report", "mypy"]),
         ("set -ex\necho hi\npython --version\n. .venv/bin/activate\npytest", ["pytest"]),
