@@ -23,7 +23,8 @@ FOLDERS = (".forgejo/workflows", ".gitea/workflows", ".github/workflows")
 _TOOLCHAINS = ("python", "nodejs", "go", "rust", "openjdk", "ruby")
 _OTHER_SYSTEM = re.compile(r"windows|macos|darwin|freebsd", re.IGNORECASE)
 _VERSION = re.compile(r"(>=|[v^~=]?) ?(\d+(?:\.\d+){0,2})(?:\.[x*])*")
-_VENV = 'python3 -m venv .venv && export PATH="$PWD/.venv/bin:$PATH"'
+_VENV = 'python3 -m venv .venv && export PATH="$PWD/.venv/bin:$PATH" && pip install -qU pip'
+"""A runner's pip is newer than the one that comes with Python."""
 _NPM_ADDS = re.compile(r"npm (?:install|i|add)(?: -\S+)* ((?:[^-\s]\S*)(?: \S+)*)")
 _FETCHES = {"go.mod": "go mod download", "Cargo.toml": "cargo fetch"}
 
