@@ -17,7 +17,9 @@ from prefect_gitea.result import RunError
 from prefect_gitea.runs.context import Run
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.workflow import work
+from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.git import Git
+from prefect_gitea.workspace.store import remove
 from tests.support.context import opened
 from tests.support.model import ScriptedModel, call
 from tests.support.steps import InlineSteps
@@ -55,7 +57,10 @@ class Site:
     @contextmanager
     def open(self, goal: str, checks: str = "", repo: str | None = None) -> Iterator[Run]:
         """Open a run that has only the checks whose names match."""
-        with opened(Job(goal, repo=repo or self.repo), replans=0) as run:
+        with ExitStack() as stack:
+            # Without Prefect, all runs have one id, and so one folder.
+            stack.callback(remove, Settings.load({}).home / "runs")
+            run = stack.enter_context(opened(Job(goal, repo=repo or self.repo), replans=0))
             config = run.workspace.config
             kept = tuple(
                 c for c in config.recipe.checks if re.search(checks or self.checks, c.name)
