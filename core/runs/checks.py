@@ -1,6 +1,7 @@
 """Which commands judge a run. The model cannot weaken them, however often it plans again."""
 
 import os
+import re
 import shlex
 from dataclasses import replace
 
@@ -34,7 +35,7 @@ def verify(run: Run) -> Verdict:
         run.services.policy.require(SHELL, Tier.DANGEROUS)
     own = [check.command for check in _runnable(run)]
     chosen = None
-    if (command := binding.plan.verify) and not (binding.by_user or command in own):
+    if (command := _plans_check(run)) and not (binding.by_user or command in own):
         chosen = _planned(run, command)
     try:
         verdict = judge(_context(run), specs, chosen)
@@ -76,6 +77,21 @@ def given_check(run: Run) -> str | None:
     return run.job.verify or run.opened.verify or run.workspace.config.verify
 
 
+def has_tests(run: Run) -> bool:
+    """Tell whether the project has a check that runs tests here, so that the model needs none."""
+    return any(not is_quick(check.spec) for check in _installed(run))
+
+
+def may_change_its_check(run: Run) -> bool:
+    """Tell whether the plan's check is the model's own, and only adds to the project's tests."""
+    return not (run.journal.binding_plan.by_user or given_check(run)) and has_tests(run)
+
+
+def _plans_check(run: Run) -> str | None:
+    binding, latest = run.journal.binding_plan.plan.verify, run.journal.planned.plan.verify
+    return latest if latest == binding or may_change_its_check(run) else binding
+
+
 def all_checks(run: Run) -> list[CheckSpec]:
     """List the checks of the final tree: the project's, and what the binding plan adds."""
     first, own = run.journal.binding_plan, project_checks(run)
@@ -84,7 +100,7 @@ def all_checks(run: Run) -> list[CheckSpec]:
         for node in (first.plan.nodes if first.by_user and first != run.journal.planned else ())
         if not run.journal.finished(first.key(node))
     ]
-    planned.append(None if given_check(run) else first.plan.verify)
+    planned.append(None if given_check(run) else _plans_check(run))
     env = run.workspace.config.recipe.env
     known = {typed(spec, env): spec for spec in own if not spec.left_to_ci}
     raised = [known[command] for command in planned if command in known]
@@ -121,7 +137,7 @@ def run_baseline(run: Run) -> None:
 def baseline_failure(run: Run) -> Failure | None:
     """Return how the checks failed before any change, as far as that is known."""
     failures = []
-    for check, before in _known(run):
+    for check, before in _known(run, _runnable(run)):
         if not before or before.outcome.ok or before.outcome.timed_out:
             continue
         failure = Failure.of("Before this step, the check", before.outcome)
@@ -135,11 +151,12 @@ def baseline_failure(run: Run) -> Failure | None:
 
 def describe_check(run: Run) -> str:
     """Tell the model each check's command, and what is known of how it ends before any change."""
-    if not (known := _known(run)):
+    if not (checks := _installed(run)):
         return "No check was found."
-    lines = ["These checks will judge your change. You can run them:"]
-    for check, before in known:
-        facts = ["must pass" if check.spec.required else "must not get worse"]
+    duty = "must pass" if checks[0].spec.required else "must not get worse"
+    lines = [f"These checks {duty} with your change. You can run them:"]
+    for check, before in _known(run, checks):
+        facts = []
         if before and before.outcome.timed_out:
             facts.append("outlasts the time limit, so run only the tests near your change")
         elif before and before.outcome.ok:
@@ -149,7 +166,7 @@ def describe_check(run: Run) -> str:
             facts.append(f"already fails in {failing} test(s)" if failing else "already fails")
         command = clip_tokens(check.command, COMMAND_TOKENS)
         shown = f"\n{fenced(command)}" if {"\n", "`"} & set(command) else f"`{command}`"
-        lines.append(f"- {'; '.join(facts)}: {shown}")
+        lines.append(f"- {': '.join([*facts, shown])}")
     return "\n".join(lines)
 
 
@@ -164,10 +181,27 @@ def _runnable(run: Run) -> list[Check]:
     return [Check(run.workspace, s, run.services.step) for s in specs if not s.left_to_ci]
 
 
-def _known(run: Run) -> list[tuple[Check, CheckRun | None]]:
+def _installed(run: Run) -> list[Check]:
+    """List the checks that can run, without a found one whose program is not on the PATH."""
+    checks = _runnable(run)
+    starts = {
+        check.command: found[0]
+        for check in checks
+        if not (check.spec.required or "PATH" in check.spec.env)
+        if (found := re.match(r"\w[\w.-]*(?=\s|$)", check.spec.command))
+    }
+    if not starts:
+        return checks
+    names = " ".join(sorted(set(starts.values())))
+    probe = f'for name in {names}; do command -v "$name" >/dev/null || echo "$name"; done'
+    missing = run.workspace.shell.run(probe, quiet=True, services=()).output.split("\n")
+    return [check for check in checks if starts.get(check.command) not in missing]
+
+
+def _known(run: Run, checks: list[Check]) -> list[tuple[Check, CheckRun | None]]:
     """Pair each check with how it ended on the tree that the run began with, if it ran there."""
     base = Base(_context(run), ())
-    return [(check, base.recorded(check)) for check in _runnable(run)]
+    return [(check, base.recorded(check)) for check in checks]
 
 
 def _take_back(run: Run, by_products: Patch) -> None:

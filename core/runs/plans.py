@@ -16,7 +16,9 @@ from prefect_gitea.runs.checks import (
     baseline_failure,
     describe_check,
     given_check,
+    has_tests,
     main_check,
+    may_change_its_check,
     run_baseline,
 )
 from prefect_gitea.runs.context import Run
@@ -199,8 +201,10 @@ def _plan_repair(run: Run, failure: Failure) -> Outcome:
         return NoPlan(failure)
     if isinstance(reply, Question):
         return reply
-    if isinstance(reply, Plan) and len(reply.nodes) != len(run.journal.finished_nodes()):
-        return _adopt(run, reply)
+    if isinstance(reply, Plan):
+        other_check = reply.verify != run.journal.planned.plan.verify and may_change_its_check(run)
+        if other_check or len(reply.nodes) != len(run.journal.finished_nodes()):
+            return _adopt(run, reply)
     run.journal.append(PlanRejected())
     return NoPlan(failure, None if isinstance(reply, Plan) else reply)
 
@@ -223,10 +227,10 @@ def _adds_nothing(reply: Plan, plan: Plan) -> bool:
 
 
 def _adopt(run: Run, plan: Plan) -> Planned:
-    """Make it the current plan. The check stays, and so do the texts that it does not replace."""
+    """Make it the current plan. A binding check stays, as do texts that it does not replace."""
     current = run.journal.planned.plan
     kept = {
-        "verify": current.verify,
+        "verify": plan.verify if may_change_its_check(run) else current.verify,
         "title": plan.title or current.title,
         "summary": plan.summary or current.summary,
         "remaining": current.remaining if plan.remaining is None else plan.remaining,
@@ -275,7 +279,7 @@ def _ask_model(run: Run, objection: str) -> Plan | Words:
     request = PlanRequest(
         run.brief(),
         check=main_check(run),
-        given=bool(given_check(run)),
+        given=bool(given_check(run)) or has_tests(run),
         about_check=_about_check(run),
         has_actions=bool(run.opened.repo),
         replanning=bool(plans),

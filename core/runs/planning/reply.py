@@ -14,7 +14,7 @@ from prefect_gitea.workspace.checkout import first_free
 KINDS: dict[str, type[Node]] = {
     kind.model_fields["kind"].default: kind for kind in get_args(get_args(Node)[0])
 }
-KEYS = ("nodes", "answer", "summary", "title", "question", "blocked", "replies", "intent")
+KEYS = ("nodes", "answer", "summary", "title", "verify", "question", "blocked", "replies", "intent")
 """A reply has one of these."""
 REMARKS = ("answer", "comment", "description", "name", "notes", "reason", "summary", "title", "why")
 """Fields that only explain. Leaving one out cannot change what a plan does."""

@@ -102,7 +102,7 @@ def counted(run, name):
 
 def test_new_failures_stop_the_change_and_old_ones_are_only_named(start):
     run = start(SHOP | OLD | {"test_broken.py": "import missing\n"})
-    assert "must not get worse: `" in describe_check(run) and baseline_failure(run) is None
+    assert "must not get worse with" in describe_check(run) and baseline_failure(run) is None
 
     failure = refusal(run, {"tax.py": "RATE = 2\n"})
     assert "1 test(s) that did not fail before: `test_tax.py::test_rate`" in failure.what
@@ -348,6 +348,7 @@ def test_the_base_is_checked_with_its_own_dependencies(start):
 
 def test_a_check_whose_program_is_missing_on_the_base_too_is_left_to_ci(start):
     run = start({"mine.sh": "true"}, checks=(spec("no-such-linter ."), spec("sh mine.sh")))
+    assert "mine.sh" in describe_check(run) and "no-such-linter" not in describe_check(run)
     verdict = change(run, {"note": ""})
     assert verdict.verified and "no-such-linter is not installed" in verdict.rows[0].note
     assert "status 127" in refusal(run, {"mine.sh": "no-such-program"}).what

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.model import call
+from tests.support.runs import checkout
 from tests.support.steps import run
 
 pytestmark = pytest.mark.commands
@@ -50,3 +51,16 @@ def test_both_failures_go_back_at_once_and_each_check_gets_a_row(
     body = gitea.repo(name).call("repo_get_pull_request", index=1)["body"]
     assert result.verified and "Verified:" in body and "1 check is left to CI." in body
     assert "| `sh lint.sh` | passed |" in body and "| left to CI: " in body
+
+
+@pytest.mark.parametrize("mended", [{"verify": "grep 1.0 tax.py"}, {"summary": "Why"}])
+def test_beside_the_projects_tests_the_model_may_mend_its_own_check(tmp_path, model, mended):
+    model.script(
+        call("write", path="tax.py", content="RATE = 1.0\n"),
+        {"title": "Change the rate", "verify": "no-such-python -m unittest"},
+        mended,
+    )
+    result = run(directory=checkout(tmp_path, FILES))
+
+    assert '"verify"' not in model.requests[0].text
+    assert result.verified and result.text.startswith("Change the rate")
