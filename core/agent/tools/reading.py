@@ -97,7 +97,7 @@ class Reader:
 
     @built_in(Tier.SAFE)
     def read(self, path: str, offset: Count = 1, limit: Count = 200) -> str:
-        """Read `limit` lines of a file from line `offset`."""
+        """Read `limit` lines of a file from line `offset`, up to 24 kB."""
         if self._shell and self._shell.is_scratch(path):
             return _window(path, self._shell.read_scratch(path), offset, limit)
         text = read_text(resolve(self._root, path))
