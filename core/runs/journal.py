@@ -24,6 +24,7 @@ from prefect_gitea.runs.entries import (
     PlanMade,
     PlanRejected,
     QuestionAsked,
+    RuleProposed,
     RunFinished,
     RunOpened,
 )
@@ -106,6 +107,7 @@ _Stored = (
     | ActionStarted
     | NodeEnded
     | PlanRejected
+    | RuleProposed
     | RunFinished
     | Chunk
     | ChunkedEntry
