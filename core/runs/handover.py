@@ -124,8 +124,10 @@ class Takeover:
     @built_in(Tier.MODERATE, when=lambda own: bool(account(own.run)) and bool(_edits(own.run)))
     def discard_edits(self) -> str:
         """Put all files back as they were before this run."""
-        workspace = self.run.workspace
-        undoing = [workspace.snapshot.undoing(change) for change in _edits(self.run)]
+        workspace, edits = self.run.workspace, _edits(self.run)
+        if (copied := workspace.copied) is not None:  # The user may have edited between two starts.
+            edits = tuple(c.model_copy(update={"before": copied.get(c.path)}) for c in edits)
+        undoing = [workspace.snapshot.undoing(change) for change in edits]
         for change in sorted(undoing, key=lambda change: bool(change.after)):
             change.apply(workspace.root)
         return f"Put back: {listed([change.path for change in undoing]) or 'nothing'}."

@@ -106,7 +106,7 @@ class InCopy:
                     restore_ignored=restore,
                 )
                 self._workspace = workspace
-                self._start = workspace.snapshot.versions()
+                self._start = workspace.copied = workspace.snapshot.versions()
                 workspace.uncommitted = uncommitted - self._only_ours()
                 yield workspace
 

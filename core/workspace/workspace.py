@@ -70,6 +70,8 @@ class Workspace:
         """How the detected set-up failed, if it did."""
         self.uncommitted: set[str] = set()
         """The files that hold work of the user's."""
+        self.copied: dict[str, Version] | None = None
+        """In a private copy: the user's files, as they were when this start copied them."""
         self.superseded: list[str] = []
         """The files whose finished change could not be merged with the user's on resume."""
         self._state = state

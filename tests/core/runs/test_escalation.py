@@ -66,6 +66,15 @@ def test_it_may_discard_those_edits_and_the_users_own_stay(job, model, first):
     assert not (job.directory / "notes.py").exists()
 
 
+def test_discarding_keeps_what_the_user_wrote_between_two_starts(job, model):
+    stored, mend = [], call("edit", path="neg.py", old="return a", new="return -a")
+    model.script(WRONG, DONE, [call("discard_edits"), ADD, mend], DONE)
+    assert not solved(job, stored, replans=0).success
+    (job.directory / "neg.py").write_text("# mine\n" + BUGS["neg.py"])
+    assert solved(job, stored, replans=0, model=BIG).verified
+    assert (job.directory / "neg.py").read_text() == "# mine\n" + FIXES["neg.py"]
+
+
 def test_an_agent_node_that_runs_out_of_steps_is_handed_over(job, model):
     node = {"id": "a", "kind": "agent", "instruction": "Mend both"}
     model.script({"nodes": [node]}, NOTES, WRONG, [ADD, NEG], DONE)
