@@ -16,7 +16,7 @@ from uuid import UUID
 
 from prefect import get_client
 from prefect.client.schemas.actions import VariableUpdate
-from prefect.exceptions import ObjectNotFound
+from prefect.exceptions import ExternalSignal, ObjectNotFound
 from prefect.runtime import deployment, flow_run
 from prefect.states import Pending
 
@@ -121,7 +121,7 @@ def in_threads(
     try:
         futures = [pool.submit(contextvars.copy_context().run, function, each) for each in items]
         yield from (future.result() for future in futures)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, ExternalSignal):  # Inside a flow, SIGTERM raises the second.
         services.stop.set()
         raise
     finally:
