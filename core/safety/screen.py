@@ -45,7 +45,8 @@ def credentials(settings: Settings) -> set[str]:
     values += [os.getenv(server.token_env, "") for server in servers if server.token_env]
     values += [os.getenv(name, "") for name in (*_VARIABLES, *filter(SECRET_NAME.search, passed))]
     values += [os.getenv(name, "").split(":", 1)[-1] for name in _LOGINS]
-    for url in (settings.gitea_url, settings.base_url, *map(os.getenv, passed)):
+    urls = (settings.gitea_url, settings.base_url, settings.conda_mirror)
+    for url in (*urls, *map(os.getenv, passed)):
         values += map(unquote, _PASSWORD_IN_URL.findall(url or ""))
     return {value.strip() for value in values if len(value.strip()) >= SHORTEST}
 

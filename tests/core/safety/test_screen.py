@@ -209,3 +209,8 @@ def test_hidden_text_is_removed(text, shown):
 def test_whatever_is_fenced_stays_and_a_comment_after_it_goes(text):
     code = fenced(text.replace("<!-->", ""))
     assert visible(f"{code}\n\n<!-- hidden -->") == f"{code}\n\n"
+
+
+def test_the_password_of_the_conda_mirror_is_one_of_our_credentials():
+    mirror = "https://me:a-long-password@packages.example/conda-forge"
+    assert "a-long-password" not in Screen.of(Settings(conda_mirror=mirror)).scrub(mirror)
