@@ -6,6 +6,7 @@ import shutil
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from prefect_gitea.blocks.credentials import GiteaCredentials
@@ -89,6 +90,9 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
         "model": _model,
         "sandbox": _sandbox,
     }
+    for option, other in (("planner", settings.planner), ("escalate", settings.escalate)):
+        if other:
+            checks[option] = partial(_model, name=other)
     if settings.repo:
         checks["signatures"] = _signatures
         checks["repository"] = lambda settings: Diagnosis(try_repository(settings))
@@ -156,9 +160,9 @@ def gitea_warning(version: str) -> str | None:
     return f"A Gitea before {safe} allows remote code execution (CVE-2026-60004). Upgrade it."
 
 
-def _model(settings: Settings) -> Diagnosis:
+def _model(settings: Settings, name: str | None = None) -> Diagnosis:
     """Make a tool call and send its result back, since many endpoints refuse only that."""
-    block = LLM.resolve(settings)
+    block = LLM.named(settings, name)
     model = block.get_client()
     messages = [Message(role="user", content="Call the clock tool for Oslo, and tell the time.")]
     reply = model.complete(Request(messages, [CLOCK]))

@@ -36,3 +36,9 @@ def test_the_model_must_take_a_tools_result(prefect, model, capsys, replies, lin
     doctor.main(argparse.Namespace(), Settings.load())
     assert line in capsys.readouterr().out
     assert len(model.requests) == len(replies)
+
+
+def test_the_model_to_escalate_to_is_tried_too(prefect, model, capsys):
+    model.script(call("clock"), "Noon", REFUSED)
+    doctor.main(argparse.Namespace(), Settings.load({"escalate": "bgi.1"}))
+    assert "✗ escalate: The model bgi.1" in capsys.readouterr().out
