@@ -1,5 +1,6 @@
 """The run that proposes an `agent.toml`: what the model is told, and how its file is judged."""
 
+import json
 import re
 import tomllib
 from contextlib import suppress
@@ -18,6 +19,7 @@ from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.onboarding.rehearsal import BaseBranch, Rehearsal
 from prefect_gitea.runs.onboarding.suggestion import suggested_config
 from prefect_gitea.safety.policy import SHELL, Tier
+from prefect_gitea.verify.commands import typed
 from prefect_gitea.verify.failure import CheckError, Failure
 from prefect_gitea.verify.verdict import Verdict, listed
 from prefect_gitea.workspace.clone import remote_of
@@ -77,7 +79,7 @@ class Onboarding:
             run.services.draft.checks = [row.result for row in proof.rows]
             failures = (replace(p, what=f"With your file, {p.what}") for p in proof.problems)
             raise CheckError(Failure.joined(list(failures)))
-        dropped = []
+        dropped, usual = [], self.found
         # `verify` goes first: without it, the checks keep following the workflows.
         for key in reversed(RECIPE_KEYS):
             fewer = rules.model_copy(update={key: None})
@@ -85,10 +87,13 @@ class Onboarding:
                 continue
             if (shorter := without_key(text, key)) is None:
                 continue
-            again = self.base.rehearse(fewer, to_the_end=False)
+            again = self.base.rehearse(fewer, to_the_end=key == "verify")
             if not again.problems and again.passes >= proof.passes:
                 text, rules, proof = shorter, fewer, again
                 dropped.append(key)
+            elif key == "verify" and not before.verify:
+                usual = again
+        omitted = _omitted(rules, usual)
         if text != written:
             _rewrite(run, text)
         remark = f"Without this change, {inert(self.found.problems[0].what)}."
@@ -96,9 +101,33 @@ class Onboarding:
             remark += f" The checks also pass without {listed(dropped)}, so the file leaves it out."
         if rules.verify and self.found.config.from_workflows:
             remark += " `verify` runs in place of the workflows' checks, and will not follow them."
+        if omitted:
+            remark += f" It does not run these as they stand: {listed(omitted)}."
         *rows, last = proof.rows
         run.services.draft.checks = [row.result for row in proof.rows]
         return Verdict(rows=(*rows, replace(last, remark=remark)), files=(PATH,))
+
+
+def _omitted(rules: Rules, usual: Rehearsal) -> list[str]:
+    """Name the checks that `verify` displaces. Raises `CheckError` if one of them passes here."""
+    if not rules.verify:
+        return []
+    given, recipe = _spaced(" && ".join(rules.verify)), usual.config.recipe
+    lacking = [
+        spec
+        for spec in recipe.checks
+        if not spec.left_to_ci
+        if not re.search(rf"(?:^| ){re.escape(_spaced(spec.command))}(?: &&| \)|$)", given)
+    ]
+    passing = (row.spec for row in usual.rows if row.status == "passed" and row.spec in lacking)
+    if commands := [typed(spec, recipe.env) for spec in passing]:
+        what = "`verify` leaves out checks that pass here. Add these to it, word for word"
+        raise CheckError(Failure(what, json.dumps(commands, ensure_ascii=False, indent=2)))
+    return [spec.name for spec in lacking]
+
+
+def _spaced(command: str) -> str:
+    return " ".join(command.split())
 
 
 def _parsed(text: str, before: Rules) -> Rules:

@@ -57,6 +57,23 @@ def test_the_models_file_is_proved_and_cut_down_and_becomes_a_pull_request(
     assert [(check.command, check.status) for check in result.checks] == [("make test", "passed")]
 
 
+def test_verify_keeps_each_check_that_passes_and_the_others_are_named(
+    gitea_env, gitea, make_repo, model
+):
+    makefile = "lint:\n\tgrep -q one source\ntest:\n\tfalse\nunit:\n\tgrep -q one source\n"
+    steps = "[{run: make lint}, {run: make test}]"
+    workflow = f"on: pull_request\njobs:\n  ci:\n    runs-on: linux\n    steps: {steps}\n"
+    repo = make_repo({"Makefile": makefile, "source": "one\n", ".gitea/workflows/ci.yml": workflow})
+    model.script(*proposing('verify = "make unit"\n', 'verify = ["make lint", "make unit"]\n'))
+
+    result = onboarded(repo)
+
+    assert "leaves out checks that pass" in model.requests[2].messages[-1]["content"]
+    assert [check.command for check in result.checks] == ["make lint", "make unit"]
+    [pull] = gitea.repo(repo).call("repo_list_pull_requests")
+    assert "does not run these as they stand: `ci: make test`" in pull["body"]
+
+
 def test_nothing_is_proposed_unless_a_file_alone_makes_the_checks_pass(
     gitea_env, gitea, make_repo, model
 ):
