@@ -46,7 +46,9 @@ def verify(run: Run) -> Verdict:
         draft.checks = list(error.checks)
         raise
     draft.checks = [row.result for row in verdict.rows]
-    return verdict
+    markers = _no_conflict_markers(run.opened.conflicts)  # That none is left proves nothing.
+    rows = (replace(row, counts=False) if row.spec == markers else row for row in verdict.rows)
+    return replace(verdict, rows=tuple(rows))
 
 
 def quick_failure(run: Run, without: Patch = ()) -> Failure | None:

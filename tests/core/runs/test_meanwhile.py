@@ -15,6 +15,7 @@ from tests.support.context import opened, run_nodes
 from tests.support.forge import commit, open_issue, open_pull
 from tests.support.model import call
 from tests.support.runs import command, git, plan
+from tests.support.steps import solved
 
 pytestmark = pytest.mark.slow
 
@@ -65,6 +66,14 @@ def test_what_a_force_push_dropped_stays_out(work, repo, name, gitea, gitea_env,
     else:
         work(job, meanwhile=drop)
     assert files(repo, "work") == {"README.md", "a.txt"} | (set() if merging else {"note.txt"})
+
+
+def test_a_merge_is_not_verified_merely_because_no_marker_is_left(model, repo, name):
+    open_pull(repo, {"note.txt": "ours\n"})
+    commit(repo, {"note.txt": "theirs\n"}, branch="main")
+    model.script(call("bash", command="echo both >note.txt"), {"title": "Keep both"})
+    result = solved(Job("Merge it", name, pull_request=1, merge_base=True))
+    assert [check.status for check in result.checks] == ["passed"] and not result.verified
 
 
 def test_a_renamed_branch_gets_the_commit(work, repo, name, gitea_server):
