@@ -156,7 +156,12 @@ def describe_check(run: Run) -> str:
     if not (checks := _installed(run)):
         return "No check was found."
     duty = "must pass" if checks[0].spec.required else "must not get worse"
-    lines = [f"These checks {duty} with your change. You can run them:"]
+    use = (
+        "They may lack what was not installed"
+        if run.workspace.setup_failure
+        else "You can run them"
+    )
+    lines = [f"These checks {duty} with your change. {use}:"]
     for check, before in _known(run, checks):
         facts = []
         if before and before.outcome.timed_out:

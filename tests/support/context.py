@@ -4,6 +4,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
+from prefect.settings import PREFECT_SERVER_EPHEMERAL_ENABLED, temporary_settings
+
 from prefect_gitea import LLM, GiteaCredentials
 from prefect_gitea.agent.services import Services
 from prefect_gitea.campaigns.coordinator import Coordinator
@@ -21,14 +23,20 @@ from prefect_gitea.settings import Settings
 from prefect_gitea.verify.failure import AttemptError
 
 
+def _loaded(load, *arguments):
+    """Looking for a saved block starts no server."""
+    with temporary_settings({PREFECT_SERVER_EPHEMERAL_ENABLED: False}):
+        return load(*arguments)
+
+
 def services_for(frontend=None, **flags):
     """The blocks come from the flags and the environment."""
     settings = Settings.load(flags)
     return Services(
         settings,
         frontend or Frontend(),
-        lambda: GiteaCredentials.resolve(settings),
-        lambda name: LLM.named(settings, name),
+        lambda: _loaded(GiteaCredentials.resolve, settings),
+        lambda name: _loaded(LLM.named, settings, name),
     )
 
 
