@@ -48,6 +48,14 @@ def _check_hosts(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
+def check_login(url: str | None) -> str | None:
+    """Refuse a URL whose login a parser would take for a part of the address, and so show."""
+    login = (url or "").partition("://")[2].rpartition("@")[0]
+    if re.search(r"[/?#\[\]\\]", login) and not str(url).startswith("file:///"):
+        raise ValueError("percent-encode the login, such as %2F for /, and any later @ as %40")
+    return url
+
+
 def _read_prices(value: Any) -> str | None:
     """Three prices as one text, which is how a block's form shows them. Empty is none."""
     parts = value.split(",") if type(value) is str else value

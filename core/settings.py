@@ -16,6 +16,7 @@ from typing import Annotated, Any, Literal, Self
 
 import platformdirs
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -36,6 +37,7 @@ from prefect_gitea.option_types import (
     Patterns,
     Prices,
     Recurring,
+    check_login,
     read_pairs,
     read_tables,
 )
@@ -220,7 +222,7 @@ class Settings(Options):
     repository: Annotated[tuple[OperatorRules, ...], BeforeValidator(read_tables)] = option(
         (), RUN, "Rules for repositories, as JSON with match, setup, verify and protected."
     )
-    conda_mirror: str | None = option(
+    conda_mirror: Annotated[str | None, AfterValidator(check_login)] = option(
         None,
         RUN.via(Route.WORKER),
         "The URL of a mirror of conda-forge, for toolchains and services.",

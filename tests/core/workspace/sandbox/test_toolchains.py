@@ -137,6 +137,14 @@ def test_a_wrong_login_is_not_repeated_in_the_message(shell, mirror, said):
     assert "401" in said[-1] and "cret" not in said[-1]
 
 
+@pytest.mark.parametrize("sign", "/?#[")
+def test_a_mirrors_password_that_would_pass_for_its_address_is_refused_unseen(sign):
+    with pytest.raises(UsageError, match="conda_mirror: percent-encode") as raised:
+        Settings.load({"conda_mirror": f"https://me:se{sign}cret@mirror.example/conda-forge"})
+    assert "cret" not in str(raised.value)
+    assert Settings.load({"conda_mirror": "https://me:se%2Fcret@mirror.example/conda-forge"})
+
+
 def test_the_projects_own_programs_come_before_a_toolchain(shell, mirror, root):
     (root / "node_modules/.bin").mkdir(parents=True)
     (root / "node_modules/.bin/node").symlink_to("/bin/echo")
