@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import Enum, auto
 from functools import lru_cache
 
@@ -74,7 +75,10 @@ _KINDS = {
         | (?:uv|poetry|pnpm|yarn(?!\ global)|bun)\ (?:add|remove|update|upgrade)(?!.*\ -g)""",
     Kind.FORGE: r"""coveralls | codecov\w* | gh | tea | sonar-scanner | commitlint
         | git\ (?:diff\S*|status|fetch|pull|clone|checkout|log|describe|merge\S*|add|commit)
-        | {task}\ audit | pip-audit | safety""",
+        | {task}\ audit | pip-audit | safety
+        | (?:curl(?=.*\ (?:-[fsSLkiv]*(?:[dFT]|X(?!\ ?GET))|--(?:data|json|form|upload-file)
+                |--request(?!\ GET)))
+            | wget(?=.*\ --(?:post-|method)))(?!.*(?:localhost|127\.0\.0\.1))""",
     Kind.NOTHING: r"""echo | printf | true | : | pwd | printenv | env$ | which | whoami | uname
         | ls(?:\ -\S+)*$ | cat | tee | date | nproc | df | free | \S+\ (?:--version|-V|version)$
         | (?:node|npm|yarn|pnpm)\ -v$ | {pip}\ (?:list|freeze|show|cache) | go\ env | corepack
@@ -92,7 +96,7 @@ _KINDS = {
         | yarn(?:\ -\S+)*$ | go\ (?:mod\ download|install|get) | cargo\ (?:fetch|install)
         | (?:bundle|gem|composer)\ install | bundle$ | bundle\ config | pre-commit\ install-hooks
         | (?:tox|nox)\ .*--(?:notest|install-only) | (?:curl|wget)(?!.*(?:localhost|127\.0\.0\.1))
-        | {task}\ (?:install|deps|dependencies|bootstrap)(?:[:_-]\S+)?
+        | {task}\ (?:install|(?:deps|dependencies)(?![:_-]check)|bootstrap)(?:[:_-]\S+)?
         | {script}(?:install|bootstrap)(?:[_-]\w+)?(?:\.sh)?""",
     Kind.LINT: r"""ruff | black | isort | flake8 | pylint | mypy | pyright | basedpyright | ty
         | pyrefly | bandit | codespell | typos | djlint | yamllint | shellcheck | curlylint
@@ -125,6 +129,8 @@ _PATTERNS = {
     for kind, pattern in _KINDS.items()
 }
 
+_TARGETS = re.compile(rf"((?:make|just|task|rake){_OPTIONS}) (.+)")
+_BUILDS = re.compile(rf"(?:{_TASK}|go|cargo) build(?![^\s:_-])|(?:vue-)?tsc(?!\S)")
 _LOCAL_PACKAGE = r"""(["']?\.(?:/[\w/-]*)?(?:\[[^\]]*\])?["']?)(?!\S)"""
 _RERUNNABLE = (
     # The set-up runs again when a manifest changes, and then the lock file has to follow.
@@ -174,6 +180,19 @@ def kind_of(call: Call) -> Kind:
     lines = (call.line, call.launched)
     found = (kind for kind, pattern in _PATTERNS.items() if any(map(pattern.match, lines)))
     return next(found, Kind.OTHER)
+
+
+def by_target(call: Call) -> list[Call]:
+    """Split such as `make install test` into a call for each target."""
+    if not (found := _TARGETS.fullmatch(call.launched)):
+        return [call]
+    targets = (word for word in found[2].split() if "=" not in word)
+    return [replace(call, words=(*found[1].split(), target)) for target in targets]
+
+
+def builds(call: Call) -> bool:
+    """Tell whether it compiles the project, which a change can make fail."""
+    return bool(_BUILDS.match(call.launched))
 
 
 def for_setup(call: Call) -> str:

@@ -38,7 +38,9 @@ def events(workflow: Table, branch: str, repo: str | None) -> Iterator[Event]:
         if name in filters and _starts(rules := filters.table(name), ref):
             ignored = [g[1:] if g[:1] == "!" else f"!{g}" for g in rules.texts("paths-ignore")]
             paths = rules.texts("paths") or (["**", *ignored] if ignored else [])
-            yield Event(_scope(name, branch, repo), tuple(map(str, paths)))
+            # Here `?` makes the character before it optional, as in `*.jsx?`.
+            globs = (re.sub(r"(\w)\?", r"{\1,}", str(path)) for path in paths)
+            yield Event(_scope(name, branch, repo), tuple(globs))
 
 
 def _starts(rules: Table, branch: str) -> bool:

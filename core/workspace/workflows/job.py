@@ -42,7 +42,7 @@ _WRITES = re.compile(r"""echo\s+(.+?)\s*>>\s*"?\$\{?(?:GITHUB|GITEA|FORGEJO)_(EN
 _RUNNERS_FILE = re.compile(r"\$\{?(?:GITHUB|GITEA|FORGEJO)_(ENV|PATH|OUTPUT|STEP_SUMMARY)\b")
 _SHELL_STATE = re.compile(
     r"(?:cd|pushd|export|declare|unset|source|\.|eval|set|shopt|trap|function|alias|umask)\s"
-    r"|\w+\s*\(\)"
+    r"|(?:exit|exec)(?!\S)|\w+\s*\(\)"
 )
 _DEFAULT_VARIABLE = re.compile(r"\$\{?((GITHUB|GITEA|RUNNER)_(\w+))")
 _USUAL_TOKENS = re.compile(r"secrets\.(?:GITHUB|GITEA|CODECOV|COVERALLS_REPO)_TOKEN", re.IGNORECASE)
@@ -286,7 +286,7 @@ class _Reader:
                 step = replace(step, pipefail=step.pipefail or "pipefail" in part.text)
             elif written := _WRITES.fullmatch(part.text):
                 self._remember(written[1], written[2], step.folder)
-            elif _keeps_state(part):
+            elif _keeps_state(part) or (part.text.endswith("&") and "$!" in script):
                 rest = whole("\n".join(each.text for each in parts[index:]))
                 self._statement(replace(rest, simple=False), step, alone)
                 return
@@ -341,8 +341,14 @@ class _Reader:
         if kind is Kind.OTHER and _INSTALL_STEP.match(step.name) and not self._services:
             kind, step = Kind.INSTALL, replace(step, optional=True)  # Only its name says so.
         if kind in (Kind.INSTALL, Kind.FILES):
-            if any(kind_of(call) in (Kind.TEST, Kind.LINT) for call in part.calls):
+            calls = [each for call in part.calls for each in commands.by_target(call)]
+            kinds = set(map(kind_of, calls))
+            if Kind.PUBLISH in kinds:
+                raise _PublishesError(commands.REASONS[Kind.PUBLISH])
+            if kinds & {Kind.TEST, Kind.LINT}:
                 raise LeftToCiError("it installs and checks in one script")
+            if not step.optional and any(map(commands.builds, calls)):
+                self._leave(step, part.text, "it installs and builds in one script")
             command = self._command(part.rewritten(commands.for_setup), part.simple, step)
             text = f"({command.text} || true)" if step.optional else command.text
             result.installs.append(replace(command, text=text))
@@ -360,7 +366,11 @@ class _Reader:
         if simple and (hooks := re.match(r"(.*\b(?:pre-commit|prek)) run\b", text)):
             more, texts = actions.hook_commands(hooks[1], list(part.calls[0].words), self._tree)
             installs += more
+            if re.search(r"\s(?:--hook-stage|--config|-c)\b", text[hooks.end() :]):
+                self._leave(step, part.text, "it chooses other hooks than the usual ones")
         self._result.installs += [self._command(each, True, step) for each in installs]
+        if kind is not Kind.OTHER or any(call.words[0] == "tee" for call in part.calls):
+            step = replace(step, pipefail=True)  # Unlike GitHub's runner, act long did so unasked.
         for label, text in texts.items():
             command = self._command(text, simple, step)
             needs_servers = kind is not Kind.LINT or self._preparation
@@ -370,6 +380,8 @@ class _Reader:
             if tests and not self._unchecked and _READS_COVERAGE.search(text):
                 tests[-1].commands.append(command)
             elif kind is not Kind.OTHER:
+                if self._unchecked and check.paths not in (self._paths, self._unchecked.paths):
+                    self._checks.append(self._unchecked)  # It also runs where this one does not.
                 self._checks.append(check)
                 self._unchecked = None
             else:
@@ -440,6 +452,8 @@ def _only_prints(script: str) -> bool:
     for part in statements(script):
         outputs = _RUNNERS_FILE.search(part.text) or "::set-output" in part.text
         decides = re.search(r"\bexit\b", part.text) or _kind(part) in (Kind.TEST, Kind.LINT)
+        if "STEP_SUMMARY" in part.text and part.calls and (first := part.calls[0]).start == 0:
+            decides = decides or (kind_of(first) is Kind.OTHER and first.words[0] != "test")
         if _kind(part) is not Kind.NOTHING and (decides or not outputs):
             return False
     return True

@@ -167,8 +167,8 @@ def _coverage(job: Job) -> tuple[int, int]:
     return len(job.runnable), -len(job.checks)
 
 
-def _work(job: Job) -> set[tuple[str, str]]:
-    return {(check.command, check.folder) for check in job.checks}
+def _work(job: Job) -> set[tuple[object, ...]]:
+    return {(check.command, check.folder, *check.env.items()) for check in job.checks}
 
 
 def _tools(job: Job) -> list[str]:

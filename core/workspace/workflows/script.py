@@ -16,7 +16,7 @@ from prefect_gitea.workspace.workflows.events import WORKSPACE
 _BASH = Language(tree_sitter_bash.language())
 _PREFIX = re.compile(
     r"(?:(?:time|env|command(?! -)|exec|nohup|timeout \d+\w?|\w+=\S*) "
-    r"|sudo (?=(?:npm|pip3?|gem) install))*"
+    r"|corepack (?=p?npm|yarn)|sudo (?=(?:npm|pip3?|gem) install))*"
     r"(?:(?:\S*/)?python[\d.]*(?: -[IuB]| -[WX] ?\S+)* -m "
     r"|(?:\S*/)?(?:\.bin|\w*env/bin|\.venv/bin|usr/bin)/)?"
 )

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prefect_gitea.settings import Settings
+from prefect_gitea.verify.commands import is_affected
 from prefect_gitea.workspace.choice import configure
 from prefect_gitea.workspace.recipe import Service
 from prefect_gitea.workspace.workflows.reading import read_workflows
@@ -109,6 +110,8 @@ def test_an_install_can_run_again_and_follows_the_code(written, installed):
         ("./test.sh\nmypy\ncoverage report", ["./test.sh && coverage report", "mypy"]),
         ("set -ex\necho hi\npython --version\n. .venv/bin/activate\npytest", ["pytest"]),
         ("python manage.py check --deploy", ["python manage.py check --deploy"]),
+        ("corepack enable\ncorepack pnpm test", ["corepack pnpm test"]),
+        ("npm run deps:check", ["npm run deps:check"]),
         ("make gen\ngit diff --exit-code\npytest", ["make gen && pytest"]),
     ],
 )
@@ -124,6 +127,11 @@ def test_a_check_has_the_commands_that_prepare_for_it(text, checks):
         ("x=1\n[ $x = 1 ]", True),
         ("set -o pipefail\nfalse | cat", False),
         ("false | cat", True),
+        ("./lint.sh | cat", False),
+        ("./absent | tee log", False),
+        ("./absent >> $GITHUB_STEP_SUMMARY", False),
+        ("./lint.sh &\npid=$!\nwait $pid", False),
+        ("test -d . &\npid=$!\nwait $pid", True),
         ("set +e\nfalse\n[ $? = 1 ]", True),
         ("for a in 1 2; do\n  test $a = 2\ndone", False),
         ("cat > f <<END\na && b\nEND\ngrep -q 'a && b' f  # a comment", True),
@@ -133,6 +141,46 @@ def test_a_check_has_the_commands_that_prepare_for_it(text, checks):
 )
 def test_a_script_ends_as_it_would_on_a_runner(text, passes, tmp_path):
     assert all(run(c, tmp_path).returncode == 0 for c in read(script(text)).checks) is passes
+
+
+@pytest.mark.parametrize("end", ["exit 0", "exec test -d ."])
+def test_a_step_that_ends_its_shell_does_not_end_the_next(end, tmp_path):
+    (check,) = read(workflow(f"- run: {end}\n- run: ./test.sh")).checks
+    assert run(check, tmp_path).returncode == 127
+
+
+@pytest.mark.parametrize(
+    ("line", "sends"),
+    [
+        ("curl -X POST https://example.com/hook", True),
+        ("curl -fsSd done example.com/topic", True),
+        ("curl --upload-file a https://example.com/a", True),
+        ("wget --post-data= https://example.com/hook", True),
+        ("curl -fsSL -X GET -o data https://example.com/a", False),
+    ],
+)
+def test_the_set_up_downloads_and_sends_nothing(line, sends):
+    recipe = read(script(f"{line}\npytest"))
+    assert (recipe.setup, len(left(recipe))) == ((None, 1) if sends else (line, 0))
+    assert commands(recipe) == ["pytest"]
+
+
+def test_a_change_starts_what_a_path_filter_would():
+    on = "{pull_request: {paths: ['**.jsx?']}}"
+    (check,) = read(workflow("- run: jest", on=on)).checks
+    assert [is_affected(check, [f"a/b.{e}"]) for e in ("js", "jsx", "py")] == [True, True, False]
+    steps = """
+    - {uses: dorny/paths-filter@v3, id: f, with: {filters: "web: ['web/**']"}}
+    - run: ./validate
+    - {run: jest, if: "steps.f.outputs.web == 'true'"}
+    """
+    checks = read(workflow(steps)).checks
+    assert [check.command for check in checks if is_affected(check, ["a.py"])] == ["./validate"]
+
+
+def test_entries_of_a_matrix_that_differ_in_a_variable_are_named():
+    job = "strategy: {matrix: {a: [unit, lint]}}\nenv: {TOXENV: '${{ matrix.a }}'}"
+    assert left(read(workflow("- run: tox", job))) == ["one entry of a matrix runs here"]
 
 
 def test_what_a_target_of_make_would_fetch_is_installed():
@@ -225,6 +273,10 @@ def test_one_folder_counts_as_on_the_server(forgejo, command):
         ("run: ./a", "environment: production", "it publishes", []),
         ("run: twine upload ${{ secrets.A }}", "", "it publishes", []),
         ("run: ./scripts/deploy.sh", "", "it publishes", []),
+        ("run: make install deploy", "", "it publishes", []),
+        ("run: make -C a install test", "", "it installs and checks", ["mypy"]),
+        ("run: (cd a && npm ci && npm run build)", "", "it installs and b", ["mypy", "pytest"]),
+        ("run: pre-commit run --hook-stage manual", "", "it chooses other", ["mypy", "pytest"]),
         ("run: pnpm -r publish", "", "it publishes", []),
         ("uses: pypa/gh-action-pypi-publish@v1", "", "it publishes", []),
     ],
