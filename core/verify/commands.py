@@ -14,6 +14,7 @@ _STATIC = re.compile(
 )
 _TESTS = re.compile(r"(?<![\w/.])test(?![\w/.])|\b(?:pytest|unittest|jest|vitest|mocha|rspec)\b")
 _STARS_IN_A_NAME = re.compile(r"(?<=[^/*])\*\*|\*\*(?=[^/*])")
+_GLOBS = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.EXTGLOB
 
 
 def typed(spec: CheckSpec, env: Mapping[str, str] | None = None) -> str:
@@ -42,6 +43,6 @@ def is_affected(spec: CheckSpec, changed: Iterable[str]) -> bool:
     for pattern in spec.paths:
         # In a workflow, `**` crosses folders wherever it stands, as in `**.py`.
         wide = _STARS_IN_A_NAME.sub("{*,*/**/*}", pattern.removeprefix("!").removeprefix("./"))
-        found = glob.globfilter(changed, wide, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE)
+        found = glob.globfilter(changed, wide, flags=_GLOBS)
         taken = taken.difference(found) if pattern.startswith("!") else taken.union(found)
     return bool(taken)

@@ -20,7 +20,7 @@ class Kind(Enum):
     OTHER_VERSIONS = auto()
     """It installs what cannot share an environment with the other jobs."""
     FORGE = auto()
-    """It needs the pushed commit, or an account. No later step needs it."""
+    """It needs the pushed commit, an account or another server. No later step needs it."""
     INSTALL = auto()
     TEST = auto()
     LINT = auto()
@@ -39,7 +39,7 @@ REASONS = {
     Kind.BROWSER: "it needs a browser",
     Kind.ROOT: "it needs root",
     Kind.OTHER_VERSIONS: "it needs an environment of its own",
-    Kind.FORGE: "it needs the pushed commit or an account",
+    Kind.FORGE: "it needs the pushed commit, an account or another server",
 }
 
 _OPTIONS = (
@@ -129,6 +129,11 @@ _PATTERNS = {
     for kind, pattern in _KINDS.items()
 }
 
+_OUTPUTS = {
+    "curl": re.compile(r" (?:-[a-zA-Z#\d]*?o ?|--output[ =])(\S+)"),
+    "wget": re.compile(r" (?:-[a-zA-Z\d]*?O ?|--output-document[ =])(\S+)"),
+}
+_NAMES_THE_FILE = re.compile(r"wget|curl.* (?:-[a-zA-Z#\d]*O|--remote-name)")
 _TARGETS = re.compile(rf"((?:make|just|task|rake){_OPTIONS}) (.+)")
 _BUILDS = re.compile(rf"(?:{_TASK}|go|cargo) build(?![^\s:_-])|(?:vue-)?tsc(?!\S)")
 _LOCAL_PACKAGE = r"""(["']?\.(?:/[\w/-]*)?(?:\[[^\]]*\])?["']?)(?!\S)"""
@@ -179,7 +184,20 @@ BUILT_AGAINST = {"mysqlclient": "mariadb-connector-c", "psycopg2": "libpq"}
 def kind_of(call: Call) -> Kind:
     lines = (call.line, call.launched)
     found = (kind for kind, pattern in _PATTERNS.items() if any(map(pattern.match, lines)))
-    return next(found, Kind.OTHER)
+    kind = next(found, Kind.OTHER)
+    return Kind.FORGE if kind is Kind.INSTALL and _drops_the_answer(call) else kind
+
+
+def _drops_the_answer(call: Call) -> bool:
+    """Tell whether it requests a URL only for the effect, as a ping or a hook does."""
+    line = call.launched
+    if not (output := _OUTPUTS.get(line.partition(" ")[0])):
+        return False
+    if re.search(r" --(?:spider|delete-after)\b", line):
+        return True
+    files = set(output.findall(line)) or {"its own" if _NAMES_THE_FILE.match(line) else "-"}
+    printed = set() if call.captured else {"-", "/dev/stdout"}
+    return files <= {"/dev/null", *printed}
 
 
 def by_target(call: Call) -> list[Call]:

@@ -21,26 +21,36 @@ HEAD_BRANCH = "agent/change"
 MAX_MATRIX = 256
 _PLAIN = re.compile(r"\w[\w./-]*", re.ASCII)
 _WILDCARDS = {"**": ".*", "*": "[^/]*", "?": "?", "+": "+"}
+_REPEATABLE = re.compile(r"(\\.|\[[\w-]+\]|[^*?+!{},])([?+](?![?+]))?")
 
 
 @dataclass(frozen=True)
 class Event:
+    name: str
     scope: Scope
     paths: tuple[str, ...]
 
 
 def events(workflow: Table, branch: str, repo: str | None) -> Iterator[Event]:
-    """Yield the events that start it: the pull request against `branch`, then its push."""
+    """Yield the events that start it: the pull request against `branch`, its push, its target."""
     on = workflow.get("on")
     filters = on if isinstance(on, Table) else Table.fromkeys(workflow.texts("on"))
     assert isinstance(filters, Table)
-    for name, ref in (("pull_request", branch), ("push", HEAD_BRANCH)):
+    refs = {"pull_request": branch, "push": HEAD_BRANCH, "pull_request_target": branch}
+    for name, ref in refs.items():
         if name in filters and _starts(rules := filters.table(name), ref):
             ignored = [g[1:] if g[:1] == "!" else f"!{g}" for g in rules.texts("paths-ignore")]
             paths = rules.texts("paths") or (["**", *ignored] if ignored else [])
-            # Here `?` makes the character before it optional, as in `*.jsx?`.
-            globs = (re.sub(r"(\w)\?", r"{\1,}", str(path)) for path in paths)
-            yield Event(_scope(name, branch, repo), tuple(globs))
+            globs = (_REPEATABLE.sub(_as_glob, str(path)) for path in paths)
+            yield Event(name, _scope(name, branch, repo), tuple(globs))
+
+
+def _as_glob(found: re.Match[str]) -> str:
+    """Translate a character of a path filter. A `?` makes it optional, and a `+` repeats it."""
+    one = f"\\{found[1]}" if found[1] in ("(", ")", "|") else found[1]
+    if found[2] == "?":
+        return f"{{{one},}}"
+    return f"+({one})" if found[2] and one != "/" else one
 
 
 def _starts(rules: Table, branch: str) -> bool:
@@ -74,7 +84,7 @@ def _scope(event: str, branch: str, repo: str | None) -> Scope:
     # Git allows `$(…)` in a branch's name.
     base = branch if _PLAIN.fullmatch(branch) else Unknown("github.base_ref")
     name = repo if repo and _PLAIN.fullmatch(repo) else "owner/repository"
-    is_pull = event == "pull_request"
+    is_pull = event != "push"
     repository = Partial("github.event.repository", {"full_name": name, "fork": False})
     sides = {
         side: Partial(f"github.event.pull_request.{side}", {"ref": ref, "repo": repository})
@@ -105,6 +115,8 @@ def _scope(event: str, branch: str, repo: str | None) -> Scope:
         "workspace": WORKSPACE,
         "token": Unknown("secrets.GITHUB_TOKEN"),
     }
+    if event == "pull_request_target":
+        known |= {"ref": f"refs/heads/{base}" if isinstance(base, str) else base, "ref_name": base}
     github = Partial("github", known)
     return Scope(
         {

@@ -55,6 +55,7 @@ _READS_COVERAGE = re.compile(
     r"coverage (?!run|erase|-)|/coverage$|diff-cover|(?:nyc|c8) (?:report|check)|go tool"
 )
 _INSTALL_STEP = re.compile(r"install (?:\S+ )*(?:dependencies|deps|requirements)$", re.IGNORECASE)
+_LATER_STEPS = "; the later steps are left too"
 
 Variables = dict[str, str | Unknown]
 
@@ -75,8 +76,8 @@ class Job:
     outputs: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def left(cls, name: str, reason: str, command: str = "") -> "Job":
-        check = CheckSpec(name=name, command=command, left_to_ci=reason)
+    def left(cls, name: str, reason: str, command: str = "", paths: tuple[str, ...] = ()) -> "Job":
+        check = CheckSpec(name=name, command=command, paths=paths, left_to_ci=reason)
         return cls(name, [check], outputs=Partial(f"needs.{name}.outputs", {}))
 
     @property
@@ -134,7 +135,8 @@ class _Reader:
         """The preparation, as a check, while no check has come after it."""
         self._checks: list[_Check] = []
         self._left: list[CheckSpec] = []
-        self._blocked = False
+        self._blocker: int | None = None
+        """The place in `_left` of the step without which the later ones cannot run."""
         self._steps_read = 0
 
     def read(self, scope: Scope) -> Job:
@@ -157,7 +159,7 @@ class _Reader:
             tests = re.search(
                 r"test|lint|check", " ".join(c.text for c in last.commands), re.IGNORECASE
             )
-            self._checks += [last] if tests or not self._blocked else []
+            self._checks += [last] if tests or self._blocker is None else []
         result.checks = [*map(self._spec, self._checks), *self._left]
         return result
 
@@ -196,7 +198,8 @@ class _Reader:
                 except LeftToCiError as reason:
                     if not place.optional:
                         self._leave(place, step.text("run") or step.text("uses"), str(reason))
-                        self._blocked |= not _only_reports(step)
+                        if self._blocker is None and not _only_reports(step):
+                            self._blocker = len(self._left) - 1
             outcome = "success" if runs else "skipped"
             done[name] = {"outcome": outcome, "conclusion": outcome, "outputs": runs and outputs}
         return scope.having(steps=done, env=self._env)
@@ -215,7 +218,10 @@ class _Reader:
             raise _PublishesError(commands.REASONS[Kind.PUBLISH])
         if name.startswith("./") and runs is True:
             return self._composite(step, inputs, scope, place, depth)
-        if self._blocked or (not name and _only_prints(step.text("run"))):
+        if not name and _only_prints(step.text("run")):
+            return None
+        if self._blocker is not None:
+            self._leave_with(self._blocker, place)
             return None
         if isinstance(runs, Unknown):
             raise LeftToCiError(f"it depends on `{runs.what}`")
@@ -416,6 +422,13 @@ class _Reader:
         name = f"{self._result.name}: {step.name or _shortened(command)}"
         row = CheckSpec(name=name, command=command.strip(), paths=step.paths, left_to_ci=reason)
         self._left.append(row)
+
+    def _leave_with(self, blocker: int, step: _Step) -> None:
+        """Make the row of the step that blocks the job stand for a later one too."""
+        row = self._left[blocker]
+        reason = (row.left_to_ci or "").removesuffix(_LATER_STEPS) + _LATER_STEPS
+        paths = row.paths if row.paths == step.paths else self._paths
+        self._left[blocker] = row.model_copy(update={"left_to_ci": reason, "paths": paths})
 
     def _spec(self, check: _Check) -> CheckSpec:
         folder = check.main.folder

@@ -47,10 +47,13 @@ def read_workflows(
     try:
         for path in workflow_files(tree, is_gitea):
             workflow = load(tree.read(path), path)
-            started: dict[str, list[Entries]] = {}
+            started: dict[str, Entries] = {}
             for event in events(workflow, branch, repo):
-                started = _jobs(workflow, PurePosixPath(path).stem, event, tree, 0) | started
-            jobs += [entries for each in started.values() for entries in each]
+                found = _jobs(workflow, PurePosixPath(path).stem, event, tree, 0)
+                for entries in (entries for each in found.values() for entries in each):
+                    if (first := started.setdefault(entries[0].name, entries)) is not entries:
+                        _add_event(first, entries, event.name)
+            jobs += started.values()
     except WorkflowError as error:
         notify(f"Cannot read {error}. The checks are detected from the project's files instead.")
         return None
@@ -63,6 +66,37 @@ def workflow_files(tree: Tree, is_gitea: Callable[[], bool]) -> list[str]:
         if inside and not (folder == FOLDERS[0] and is_gitea()):
             return sorted(path for path in inside if path.endswith((".yml", ".yaml")))
     return []
+
+
+def _add_event(job: Entries, again: Entries, event: str) -> None:
+    """Add a job's reading for one more event: its paths start the checks too, the rest is named."""
+
+    def work(check: CheckSpec) -> tuple[object, ...]:
+        return check.name, check.command, check.folder, *check.env.items()
+
+    own = {work(check) for entry in job for check in entry.checks}
+    theirs = {work(check): check for entry in again for check in entry.checks}
+    left = {
+        check.name: CheckSpec(
+            name=f"{check.name}, on {event}",
+            command=check.command,
+            paths=check.paths,
+            left_to_ci=check.left_to_ci or f"it runs this way only on `{event}`",
+        )
+        for key, check in theirs.items()
+        if key not in own
+    }
+    for entry in job:
+        widened = (_widened(check, theirs.get(work(check), check).paths) for check in entry.checks)
+        entry.checks = [*widened, *left.values()]
+
+
+def _widened(check: CheckSpec, paths: tuple[str, ...]) -> CheckSpec:
+    """Let `paths` start it too. Their exceptions are dropped, as they would undo its own paths."""
+    if not check.paths or paths == check.paths:
+        return check
+    more = (glob for glob in paths if not glob.startswith("!"))
+    return check.model_copy(update={"paths": (*check.paths, *more) if paths else ()})
 
 
 def _jobs(
@@ -90,10 +124,13 @@ def _jobs(
         runs = scope.holds(condition)
         if runs is False or not (regardless or all(need in found for need in needs[key])):
             continue
-        if isinstance(runs, Unknown):
+        if event.name == "pull_request_target":
+            reason = "it runs on `pull_request_target`, with the base's secrets"
+            found[key] = [[Job.left(name, reason, paths=event.paths)]]
+        elif isinstance(runs, Unknown):
             found[key] = [[Job.left(name, f"it depends on `{runs.what}`")]]
         else:
-            own = Event(scope, scope.paths(condition) or event.paths)
+            own = Event(event.name, scope, scope.paths(condition) or event.paths)
             found[key] = _job(name, job, workflow, own, tree, depth)
         unknown = Partial(f"needs.{key}.outputs", {})
         outputs = found[key][0][0].outputs if found[key] and "uses" not in job else unknown
@@ -115,15 +152,19 @@ def _job(
     linux = [scope for scope in scopes if not _OTHER_SYSTEM.search(str(scope.value(system)))]
     if not linux:
         return [[Job.left(name, "it does not run on Linux")]]
+    others: list[Entries] = []
+    if len(linux) < len(scopes):
+        label = f"{name}: its entries for other systems"
+        others = [[Job.left(label, "it does not run on Linux", paths=event.paths)]]
     if "uses" in job:
-        return _called(name, job, replace(event, scope=linux[0]), tree, depth)
+        return _called(name, job, replace(event, scope=linux[0]), tree, depth) + others
     if not job.tables("steps"):
         raise WorkflowError(job if job.where else workflow, f"the job {name} has no `steps`")
     entries = [read_job(name, job, workflow, scope, event.paths, tree) for scope in linux]
     if "needs" in job and not re.search(r"checkout|clone", repr(job["steps"])):
         for entry in entries:  # It sums up other jobs, and never sees the code.
             entry.checks = [check for check in entry.checks if check.left_to_ci]
-    return [entries]
+    return [entries, *others]
 
 
 def _called(name: str, job: Table, event: Event, tree: Tree, depth: int) -> list[Entries]:

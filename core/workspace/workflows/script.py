@@ -21,6 +21,7 @@ _PREFIX = re.compile(
     r"|(?:\S*/)?(?:\.bin|\w*env/bin|\.venv/bin|usr/bin)/)?"
 )
 _CONDITION = re.compile(r"\[|test |command -v |which ")
+_TO_A_FILE = re.compile(r"[1&]?>[>|]?+\s*+(?!&|/dev/null)")
 _LAUNCHER = re.compile(
     r"(?:(?:uv|uv tool|poetry|pdm|pipenv|hatch|pipx) run"
     r"|(?:pnpm|npm|yarn|bundle) exec|npx|bunx|uvx)"
@@ -37,6 +38,8 @@ class Call:
     start: int
     """Its place in the statement's bytes."""
     words: tuple[str, ...]
+    captured: bool = False
+    """What it prints goes to a file, a pipe or a substitution."""
 
     @property
     def line(self) -> str:
@@ -104,14 +107,17 @@ def whole(script: str) -> Statement:
     data = text.encode()
     root = Parser(_BASH).parse(data).root_node
     calls = []
-    waiting = [root]
+    waiting = [(root, False)]
     while waiting:
-        node = waiting.pop()
-        waiting += reversed(node.children)
+        node, captured = waiting.pop()
+        captured = captured or _captures(node)
+        for child in reversed(node.children):
+            piped = node.type == "pipeline" and child.end_byte < node.end_byte
+            waiting.append((child, captured or piped))
         if node.type == "command" and (name := node.child_by_field_name("name")):
             words = (name, *node.children_by_field_name("argument"))
             source = data[name.start_byte : node.end_byte].decode()
-            calls.append(Call(source, name.start_byte, tuple(map(_unquoted, words))))
+            calls.append(Call(source, name.start_byte, tuple(map(_unquoted, words)), captured))
         elif node.type == "test_command":
             calls.append(Call("[", node.start_byte, ("test",)))
     only = root.children[0] if root.child_count == 1 and not root.has_error else None
@@ -165,6 +171,11 @@ def _cuts(node: Node) -> Iterator[int]:
         part = part.children[0]
     if all(sign.type == "&&" for sign in signs):
         yield from sorted(sign.start_byte for sign in signs)
+
+
+def _captures(node: Node) -> bool:
+    redirects = (_source(child) for child in node.children if child.type == "file_redirect")
+    return node.type.endswith("_substitution") or any(map(_TO_A_FILE.match, redirects))
 
 
 def _source(node: Node) -> str:

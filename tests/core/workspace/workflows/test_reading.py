@@ -157,12 +157,50 @@ def test_a_step_that_ends_its_shell_does_not_end_the_next(end, tmp_path):
         ("curl --upload-file a https://example.com/a", True),
         ("wget --post-data= https://example.com/hook", True),
         ("curl -fsSL -X GET -o data https://example.com/a", False),
+        ("curl -fsS https://example.com/ping", True),
+        ("curl -so /dev/null https://example.com/ping", True),
+        ("curl https://example.com/ping > /dev/null 2>&1", True),
+        ("curl https://example.com/ping 2> log || true", True),
+        ("wget -qO- https://example.com/ping", True),
+        ("wget -O /dev/null https://example.com/ping", True),
+        ("wget --spider https://example.com/ping", True),
+        ("curl -fsSLO https://example.com/a", False),
+        ("curl -fsSLo a https://example.com/a", False),
+        ("curl https://example.com/a > a", False),
+        ("wget -q https://example.com/a", False),
     ],
 )
 def test_the_set_up_downloads_and_sends_nothing(line, sends):
     recipe = read(script(f"{line}\npytest"))
     assert (recipe.setup, len(left(recipe))) == ((None, 1) if sends else (line, 0))
     assert commands(recipe) == ["pytest"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["curl URL | tar xz", "wget -O - URL 2>&1 | sh", 'sh -c "$(curl URL)"', "sh <(curl URL)"],
+)
+def test_an_answer_that_another_command_reads_is_a_download(line):
+    recipe = read(script(f"{line}\npytest"))
+    assert line in recipe.setup and not left(recipe)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "starts", "does_not"),
+    [
+        ("v[0-9]+/**", "v12/a", "v1+/a"),
+        ("**.x+", "a/b.xx", "a/b."),
+        ("a[0-9]?-?b", "ab", "a12b"),
+        (r"a\+b\?", "a+b?", "aab"),
+        ("app/*(shop)/**", "app/(shop)/a", "app/shop/a"),
+        ("c++/**", "c++/a", "d/a"),
+    ],
+)
+def test_the_special_characters_of_a_path_filter_are_followed(pattern, starts, does_not):
+    for key, expected in (("paths", [True, False]), ("paths-ignore", [False, True])):
+        on = f"{{pull_request: {{{key}: ['{pattern}']}}}}"
+        (check,) = read(workflow("- run: jest", on=on)).checks
+        assert [is_affected(check, [path]) for path in (starts, does_not)] == expected
 
 
 def test_a_change_starts_what_a_path_filter_would():
@@ -239,7 +277,8 @@ def test_a_persons_text_never_becomes_shell(source):
         ("{push: {tags: ['*']}}", None),
         ("{pull_request: {branches: [next]}}", None),
         ("{pull_request: {types: [closed]}}", None),
-        ("[pull_request_target, workflow_dispatch]", None),
+        ("[schedule, workflow_dispatch]", None),
+        ("{pull_request_target: {types: [closed]}}", None),
     ],
 )
 def test_only_what_a_pull_request_starts_is_read(on, paths):
@@ -251,6 +290,53 @@ def test_a_job_that_only_the_push_starts_is_read_once():
     condition = "if: github.event_name == 'push' && github.ref != 'refs/heads/main'"
     for job in (condition, ""):
         assert commands(read(workflow("- run: pytest", job, "[push, pull_request]"))) == ["pytest"]
+
+
+@pytest.mark.parametrize(
+    ("push", "started"),
+    [("{}", "abc"), ("{paths: [b]}", "ab"), ("{paths: [a, b, '!a']}", "ab"), ("{paths: [a]}", "a")],
+)
+def test_the_paths_of_either_event_start_a_check_once(push, started):
+    on = f"{{pull_request: {{paths: [a]}}, push: {push}}}"
+    (check,) = read(workflow("- run: pytest", on=on)).checks
+    assert "".join(path for path in "abc" if is_affected(check, [path])) == started
+
+
+@pytest.mark.parametrize(
+    ("command", "row"),
+    [
+        ("mypy", ("ci: mypy, on push", "it runs this way only on `push`")),
+        ("npm publish", ("ci, on push", "it publishes or deploys")),
+    ],
+)
+def test_a_step_that_only_the_push_runs_is_named(command, row):
+    steps = f"- run: pytest\n- run: {command}\n  if: github.event_name == 'push'"
+    recipe = read(workflow(steps, on="[push, pull_request]"))
+    rows = [(check.name, check.left_to_ci) for check in recipe.checks]
+    assert rows == [("ci: pytest", None), row]
+
+
+def test_a_job_on_the_pull_requests_target_is_named_and_never_run():
+    steps, on = "- run: npm ci && npm test", "{pull_request_target: {paths: [a]}}"
+    recipe = read(workflow(steps, on=on))
+    (check,) = recipe.checks
+    assert (recipe.setup, check.name, check.command, check.paths) == (None, "ci", "", ("a",))
+    assert "`pull_request_target`" in check.left_to_ci
+    assert read(workflow(steps, "if: github.event.pull_request.merged", on)) is None
+    both = read(workflow(steps, on="[pull_request_target, push]"))
+    assert (commands(both), left(both)) == (["npm test"], left(recipe))
+
+
+def test_the_row_of_a_step_that_blocks_the_job_stands_for_the_later_steps():
+    steps = """
+    - {uses: dorny/paths-filter@v3, id: f, with: {filters: "web: ['web/**']"}}
+    - {run: docker build ., if: "steps.f.outputs.web == 'true'"}
+    - run: echo built
+    """
+    (last,) = read(workflow(steps)).checks
+    assert (last.left_to_ci, last.paths) == ("it needs a container", ("web/**",))
+    (row,) = read(workflow(steps + "- run: mypy\n    - run: pytest")).checks
+    assert (row.left_to_ci, row.paths) == ("it needs a container; the later steps are left too", ())
 
 
 @pytest.mark.parametrize(("forgejo", "command"), [(True, "./forgejo"), (False, "./gitea")])
@@ -312,7 +398,7 @@ def test_the_entry_of_a_matrix_is_on_linux_and_agrees_with_the_other_jobs():
     tests = tests.replace("runs-on: ubuntu-latest", "runs-on: ${{ matrix.os }}")
     recipe = read({PATH: tests, ".gitea/workflows/lint.yml": workflow(python % ("3.11", "mypy"))})
     assert (recipe.tools, commands(recipe)) == (("python=3.11",), ["pytest -x", "mypy"])
-    assert left(recipe) == ["one entry of a matrix runs here"]
+    assert left(recipe) == ["one entry of a matrix runs here", "it does not run on Linux"]
 
 
 def test_a_filter_in_another_job_and_a_called_workflow_are_followed():
