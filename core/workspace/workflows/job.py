@@ -34,30 +34,32 @@ from prefect_gitea.workspace.workflows.services import (
     job_context,
     read_services,
 )
+from prefect_gitea.workspace.workflows.steps import (
+    RUNNERS_FILE,
+    VARIABLE,
+    Variables,
+    default_variables,
+    keeps_state,
+    literal_words,
+    only_prints,
+    only_reports,
+    own_variables,
+    statement_kind,
+)
 
 MAX_NESTING = 5
 MAX_STEPS = 500
-_VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _WRITES = re.compile(r"""echo\s+(.+?)\s*>>\s*"?\$\{?(?:GITHUB|GITEA|FORGEJO)_(ENV|PATH)\}?"?""")
-_RUNNERS_FILE = re.compile(r"\$\{?(?:GITHUB|GITEA|FORGEJO)_(ENV|PATH|OUTPUT|STEP_SUMMARY)\b")
-_SHELL_STATE = re.compile(
-    r"(?:cd|pushd|export|declare|unset|source|\.|eval|set|shopt|trap|function|alias|umask)\s"
-    r"|(?:exit|exec)(?!\S)|\w+\s*\(\)"
-)
-_DEFAULT_VARIABLE = re.compile(r"\$\{?((GITHUB|GITEA|RUNNER)_(\w+))")
 _USUAL_TOKENS = re.compile(r"secrets\.(?:GITHUB|GITEA|CODECOV|COVERALLS_REPO)_TOKEN", re.IGNORECASE)
 _NOT_PASSED = re.compile(
     r"UV_(?:FROZEN|LOCKED|SYSTEM_PYTHON|PYTHON|CACHE_DIR)"  # The set-up decides these.
     r"|FORCE_COLOR|PY_COLORS|CLICOLOR_FORCE|CARGO_TERM_COLOR|RUFF_OUTPUT_FORMAT"  # Output is read.
 )
-_INSTALLS_A_MANAGER = re.compile(r"curl .*(?:install\.python-poetry\.org|astral\.sh/uv/)[^\n]*")
 _READS_COVERAGE = re.compile(
     r"coverage (?!run|erase|-)|/coverage$|diff-cover|(?:nyc|c8) (?:report|check)|go tool"
 )
 _INSTALL_STEP = re.compile(r"install (?:\S+ )*(?:dependencies|deps|requirements)$", re.IGNORECASE)
 _LATER_STEPS = "; the later steps are left too"
-
-Variables = dict[str, str | Unknown]
 
 
 class _PublishesError(LeftToCiError):
@@ -145,11 +147,11 @@ class _Reader:
             raise LeftToCiError(commands.REASONS[Kind.PUBLISH])
         if scope.value(job.get("container")):
             raise LeftToCiError(commands.REASONS[Kind.CONTAINER])
-        self._env = _variables(self._workflow, scope)
+        self._env = own_variables(self._workflow, scope)
         scope = scope.having(env=self._env)
         self._services = read_services(scope.value(job.table("services")))
         scope = scope.having(job=job_context(self._services))
-        self._env |= (own := _variables(job, scope))
+        self._env |= (own := own_variables(job, scope))
         for value in own.values():
             if isinstance(value, Unknown) and value.secret and not _USUAL_TOKENS.match(value.what):
                 raise LeftToCiError(f"it needs `{value.what}`")
@@ -175,7 +177,7 @@ class _Reader:
             if bool(step.text("run")) == bool(step.text("uses")):
                 raise WorkflowError(step, "a step needs either `run` or `uses`")
             now = scope.having(steps=done, env=self._env | outer.env)
-            own = _variables(step, now)
+            own = own_variables(step, now)
             now = now.having(env=self._env | outer.env | own)
             name = step.text("id")
             outputs: Mapping[str, Any] = Partial(f"steps.{name}.outputs", {})
@@ -198,7 +200,7 @@ class _Reader:
                 except LeftToCiError as reason:
                     if not place.optional:
                         self._leave(place, step.text("run") or step.text("uses"), str(reason))
-                        if self._blocker is None and not _only_reports(step):
+                        if self._blocker is None and not only_reports(step):
                             self._blocker = len(self._left) - 1
             outcome = "success" if runs else "skipped"
             done[name] = {"outcome": outcome, "conclusion": outcome, "outputs": runs and outputs}
@@ -211,14 +213,14 @@ class _Reader:
         script = scope.text(step.text("run"))
         name, ref = actions.action_name(step.text("uses"))
         inputs = {key.lower(): scope.text(value) for key, value in step.table("with").items()}
-        kind = _kind(whole(script if isinstance(script, str) else step.text("run")))
+        kind = statement_kind(whole(script if isinstance(script, str) else step.text("run")))
         known = name in actions.ACTIONS or name.startswith("./")
         pushes = inputs.get("push", "false") != "false" or actions.PUBLISHES.search(name)
         if runs is True and (kind is Kind.PUBLISH or (pushes and not known)):
             raise _PublishesError(commands.REASONS[Kind.PUBLISH])
         if name.startswith("./") and runs is True:
             return self._composite(step, inputs, scope, place, depth)
-        if not name and _only_prints(step.text("run")):
+        if not name and only_prints(step.text("run")):
             return None
         if self._blocker is not None:
             self._leave_with(self._blocker, place)
@@ -249,7 +251,7 @@ class _Reader:
         for value in place.env.values():
             if isinstance(value, Unknown) and value.secret:
                 _known(value)
-        env = _default_variables(script, scope) | self._env | place.env
+        env = default_variables(script, scope) | self._env | place.env
         for variable, value in env.items():
             if variable not in self._exported and re.search(rf"\b{variable}\b", script):
                 _known(value)
@@ -281,9 +283,9 @@ class _Reader:
 
     def _script(self, script: str, step: _Step) -> None:
         parts = statements(script)
-        alone = sum(_kind(part) in (Kind.TEST, Kind.LINT) for part in parts) <= 1
+        alone = sum(statement_kind(part) in (Kind.TEST, Kind.LINT) for part in parts) <= 1
         for index, part in enumerate(parts):
-            words = _literal_words(part.text)
+            words = literal_words(part.text)
             if words[:1] == ["cd"] and len(words) == 2:
                 step = replace(step, folder=_folder(step.folder, words[1]))
             elif words[:1] == ["export"] and all("=" in word for word in words[1:]):
@@ -292,7 +294,7 @@ class _Reader:
                 step = replace(step, pipefail=step.pipefail or "pipefail" in part.text)
             elif written := _WRITES.fullmatch(part.text):
                 self._remember(written[1], written[2], step.folder)
-            elif _keeps_state(part) or (part.text.endswith("&") and "$!" in script):
+            elif keeps_state(part) or (part.text.endswith("&") and "$!" in script):
                 rest = whole("\n".join(each.text for each in parts[index:]))
                 self._statement(replace(rest, simple=False), step, alone)
                 return
@@ -301,10 +303,10 @@ class _Reader:
 
     def _remember(self, written: str, file: str, folder: str) -> None:
         """Carry what a step has echoed into GITHUB_ENV or GITHUB_PATH to the later ones."""
-        name, _, value = " ".join(_literal_words(written)).partition("=")
+        name, _, value = " ".join(literal_words(written)).partition("=")
         if file == "PATH":
             self._exports.append((folder, f'export PATH="$(echo {written}):$PATH"'))
-        elif _VARIABLE.fullmatch(name):
+        elif VARIABLE.fullmatch(name):
             self._env[name] = value
             self._exports = [each for each in self._exports if _set_by(each[1]) != name]
         elif name := _set_by(export := f'export "$(echo {written})"'):
@@ -318,7 +320,7 @@ class _Reader:
         return {_set_by(export) for _, export in self._exports}
 
     def _statement(self, part: Statement, step: _Step, alone: bool) -> None:
-        kind, result = _kind(part), self._result
+        kind, result = statement_kind(part), self._result
         if kind is Kind.CONTAINER and part.simple:
             started = composed(part.calls[0].line, step.folder, self._tree)
             if started is not None:
@@ -330,7 +332,7 @@ class _Reader:
             return
         if kind in commands.REASONS:
             raise LeftToCiError(commands.REASONS[kind])
-        if {"ENV", "PATH"} & set(_RUNNERS_FILE.findall(part.text)):
+        if {"ENV", "PATH"} & set(RUNNERS_FILE.findall(part.text)):
             raise LeftToCiError("it sets variables in a way that only a runner can follow")
         for call in part.calls:
             result.programs.add(call.line.partition(" ")[0])
@@ -444,71 +446,8 @@ class _Reader:
         )
 
 
-def _kind(part: Statement) -> Kind:
-    if _INSTALLS_A_MANAGER.fullmatch(part.text):  # The set-up has it from PyPI.
-        return Kind.NOTHING
-    kinds = {kind_of(call) for call in part.calls}
-    kind = next((kind for kind in Kind if kind in kinds), Kind.OTHER)
-    writes = re.search(r">(?!&)>?+\s*+(?!/dev/|\"?\$\{?GIT)|\btee\b", part.text)
-    return Kind.OTHER if kind is Kind.NOTHING and writes else kind
-
-
 def _runs_tests(check: _Check) -> bool:
-    return any(_kind(whole(command.text)) is Kind.TEST for command in check.commands)
-
-
-def _only_prints(script: str) -> bool:
-    """Whether a step does nothing, or only gives outputs, whatever its expressions come to."""
-    script = re.sub(r"\$\{\{.*?\}\}", "x", script)
-    if {"ENV", "PATH"} & set(_RUNNERS_FILE.findall(script)) or "uv python" in script:
-        return False
-    for part in statements(script):
-        outputs = _RUNNERS_FILE.search(part.text) or "::set-output" in part.text
-        decides = re.search(r"\bexit\b", part.text) or _kind(part) in (Kind.TEST, Kind.LINT)
-        if "STEP_SUMMARY" in part.text and part.calls and (first := part.calls[0]).start == 0:
-            decides = decides or (kind_of(first) is Kind.OTHER and first.words[0] != "test")
-        if _kind(part) is not Kind.NOTHING and (decides or not outputs):
-            return False
-    return True
-
-
-def _only_reports(step: Table) -> bool:
-    """Whether the steps after it can run without it."""
-    if uses := step.text("uses"):
-        return bool(actions.REPORTS.search(actions.action_name(uses)[0]))
-    kinds = {_kind(part) for part in statements(re.sub(r"\$\{\{.*?\}\}", "x", step.text("run")))}
-    return kinds <= {Kind.FORGE, Kind.TEST, Kind.LINT, Kind.NOTHING}
-
-
-def _keeps_state(part: Statement) -> bool:
-    """Whether the rest of the script may depend on it, other than through files."""
-    if part.simple and _kind(part) is Kind.NOTHING:
-        return False
-    assigns = not part.simple and re.search(r"(?:^|[\s;])\w+\+?=|\b(?:cd|exit 0)\b", part.text)
-    return bool(_SHELL_STATE.match(part.text) or assigns or "$?" in part.text)
-
-
-def _variables(owner: Table, scope: Scope) -> Variables:
-    if isinstance(owner.get("env"), str):
-        given = scope.value(owner["env"])
-        if not isinstance(given, dict):
-            raise LeftToCiError(f"it needs the variables `{owner['env']}`")
-    else:
-        given = owner.table("env")
-    return {str(k): scope.text(v) for k, v in given.items() if _VARIABLE.fullmatch(k)}
-
-
-def _default_variables(script: str, scope: Scope) -> Variables:
-    """Give those of a runner's own variables that the script names."""
-    found: Variables = {}
-    for variable, context, name in _DEFAULT_VARIABLE.findall(script):
-        if name in ("OUTPUT", "STEP_SUMMARY"):
-            found[variable] = "/dev/null"
-        elif name == "ACTIONS":
-            found[variable] = "true"
-        elif name not in ("ENV", "PATH") and variable != "GITHUB_WORKSPACE":
-            found[variable] = scope.text(f"${{{{ {context.lower()}['{name.lower()}'] }}}}")
-    return found
+    return any(statement_kind(whole(command.text)) is Kind.TEST for command in check.commands)
 
 
 def _known(value: str | Unknown) -> str:
@@ -520,16 +459,6 @@ def _known(value: str | Unknown) -> str:
 def _set_by(export: str) -> str:
     found = re.match(r"""export "\$\(echo ["']?([A-Za-z_]\w*)=""", export)
     return found[1] if found else ""
-
-
-def _literal_words(text: str) -> list[str]:
-    """Split a command that the shell would take as it stands. Empty for any other."""
-    if re.search(r"[$`~*;|&<>()\n]", re.sub(r"""'[^'"]*'|"[^"$`]*\"""", "", text)):
-        return []
-    try:
-        return shlex.split(text)
-    except ValueError:
-        return []
 
 
 def _folder(start: str, path: str) -> str:
