@@ -50,7 +50,9 @@ def tests_need_the_change(base: Base, rows: Sequence[Row]) -> bool:
     if trial.outcome.ok or trial.outcome.timed_out:
         return False
     if not trial.results.failed:  # It says nothing of the tests if it fails without them too.
-        return not (flaky or base.run(check).failures)
+        new = check.inside(each.path for each in base.change if not each.before)
+        is_new_test = set(check.spec.command.split()) & set(new) & set(check.inside(files))
+        return not (flaky or (not is_new_test and base.run(check).failures))
     return any(_is_among(test, written) for test in trial.failures - excused)
 
 
