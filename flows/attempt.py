@@ -23,7 +23,7 @@ def solve_attempt(
     llm: str,
 ) -> Result:
     """Attempt a merged pull request again, and run its hidden tests."""
-    with open_services(options, credentials, llm) as services:
+    with open_services(options, credentials, llm, attempt.terms) as services:
         return make_attempt(services, repo, verify, attempt)
 
 

@@ -29,7 +29,7 @@ def solve_part(
     llm: str,
 ) -> Result:
     """Carry out a campaign's goal in one repository."""
-    with open_services(options, credentials, llm) as services:
+    with open_services(options, credentials, llm, part.terms) as services:
         job = Job(goal, repo, base=base, verify=verify, approval=services.settings.approval)
         return take_part(services, job, part)
 

@@ -100,7 +100,7 @@ def _journal(
             journal = stack.enter_context(own_journal(services, services.flow_run_id))
         if journal.last(RunOpened):
             services.say(f"Resuming the unfinished conversation {journal.id}.")
-            services.meter.add(journal.usage())
+            services.meter.spend(journal.usage())
         else:
             journal.append(RunOpened(goal=text, title=line(text), repo=repo, folder=str(folder)))
         yield journal
@@ -132,7 +132,7 @@ def _planner(
         meter.check()
         changes = {
             "session": None,
-            "max_tokens_total": meter.limit and meter.limit - meter.total.spent,
+            "max_tokens_total": meter.limit - meter.total.spent,
         }
         if not repo:
             changes |= {"git_enable": False, "git_push": False}
@@ -148,7 +148,7 @@ def _planner(
         except RunError as error:
             result = error.result
         counts = result.model_dump(include=set(Usage.model_fields))
-        meter.add(usage := Usage(calls=result.model_calls, **counts))
+        meter.spend(usage := Usage(calls=result.model_calls, **counts))
         journal.append(
             ModelReplied(label=f"run_plan/{result.flow_run_id}", reply=Reply(usage=usage))
         )

@@ -69,7 +69,7 @@ def review_pull_request(services: Services, repo: str, pr: int, request: ReviewR
     with own_journal(services, digest("review", services.gitea.url, repo.lower(), pr)) as journal:
         opened = RunOpened(goal=f"Review #{pr}", title="review", repo=repo)
         name_flow_run(services, Job(pull_request=pr), opened)
-        services.meter.add(journal.usage())
+        services.meter.spend(journal.usage())
         if not journal.last(RunOpened):
             journal.append(opened)
         services.draft.text = _review_latest_commit(services, journal, repo, pr, request)

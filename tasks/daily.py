@@ -19,6 +19,7 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 
 from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import AgentError, WaitError
+from prefect_gitea.llm.messages import Usage
 from prefect_gitea.retry import with_retries
 from prefect_gitea.tasks.events import emit_here
 from prefect_gitea.tasks.lease import can_reschedule
@@ -51,15 +52,15 @@ class DailyBudget:
             services.stop.wait(pause := min(2 * pause or 0.5, LONGEST_PAUSE))
             services.raise_if_stopped()
 
-    def spend(self, tokens: int) -> None:
+    def spend(self, usage: Usage) -> None:
         """Count a call's tokens. If the server is away, they are counted with the next call's."""
         with self._lock, suppress(httpx.HTTPError, AgentError), get_client(sync_client=True) as api:
-            self._uncounted.update(dict.fromkeys(self._budgets(_today()), tokens))
+            self._uncounted.update(dict.fromkeys(self._budgets(_today()), usage.spent))
             for name, slots in (+self._uncounted).items():
                 _count(api, name)
                 api.increment_concurrency_slots([name], slots, "concurrency")
                 del self._uncounted[name]
-            if tokens and (wait := self._used_up()):
+            if usage.spent and (wait := self._used_up()):
                 emit_here(self._services, "budget.reached", str(wait), once=str(wait))
 
     def _budgets(self, day: date) -> dict[str, tuple[int, str]]:

@@ -15,7 +15,7 @@ from prefect.client.schemas.sorting import FlowRunSort
 
 from prefect_gitea.tasks.journal import TAG
 from prefect_gitea.tasks.lease import COST, JOURNAL, PULL_REQUEST, REPO, TOKENS
-from prefect_gitea.tasks.logs import read_prompts
+from prefect_gitea.tasks.prompts import read_prompts
 
 PAGE = 200
 _AWAITED = {"plan": "Its plan waits for approval.", "question": "Its question waits for an answer."}

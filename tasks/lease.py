@@ -25,6 +25,7 @@ from pydantic import BaseModel, Field
 from prefect_gitea.agent.services import Services
 from prefect_gitea.errors import AgentError, PrefectAwayError, StoppedError, UsageError
 from prefect_gitea.lifecycle import FINAL, Phase, Status
+from prefect_gitea.llm.messages import Usage
 from prefect_gitea.retry import RetryPolicy
 from prefect_gitea.runs.journal import Journal
 from prefect_gitea.scope import scoped
@@ -118,6 +119,13 @@ class Lease:
                     release()
                 if self._status.owner != self._token and not interrupted:
                     self._step_aside()
+
+    def admit(self) -> None:
+        """Be one of a model call's budgets, so that only the run's owner pays."""
+        self.fence(TRUSTED_SECONDS)
+
+    def spend(self, usage: Usage) -> None:
+        """Do nothing, as the next renewal reports the meter."""
 
     def fence(self, trusted: float = 0) -> None:
         """Raise if the run is cancelled, or no longer ours. A look as old as `trusted` will do."""

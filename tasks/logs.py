@@ -1,25 +1,17 @@
-"""A run's events on the Prefect server: entries in the log of each task, and prompts beside it."""
+"""A run's events, as entries in the log of each task on the Prefect server."""
 
-import json
 import logging
 import re
 import threading
-import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
-from functools import cache
-from uuid import UUID
 
-from prefect import get_client, get_run_logger
-from prefect.client.orchestration import SyncPrefectClient
+from prefect import get_run_logger
 from prefect.exceptions import MissingContextError
-from prefect.runtime import flow_run, task_run
+from prefect.runtime import flow_run
 
 from prefect_gitea.agent.calls import as_json
-from prefect_gitea.agent.entries import ToolCalled
-from prefect_gitea.errors import AgentError, StoppedError
+from prefect_gitea.errors import StoppedError
 from prefect_gitea.events import (
     ActionDone,
     AttemptMade,
@@ -37,10 +29,6 @@ from prefect_gitea.events import (
 )
 from prefect_gitea.llm.budget import clip_bytes
 from prefect_gitea.result import RunError
-from prefect_gitea.runs.journal import Journal
-from prefect_gitea.tasks.journal import read_journal
-from prefect_gitea.tasks.lease import Lease
-from prefect_gitea.tasks.storage import RunStorage
 
 ENTRY_BYTES = 6_000
 LOG_BYTES = 2_000_000
@@ -53,18 +41,17 @@ _MASKED_BYTES = 10 * ENTRY_BYTES
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _TASK_ENDED = ("Finished in state", "Task run failed with")
 
-PROMPT = "prompt-"
-"""Starts the key of each kept prompt, among the flow run's inputs."""
-RECENT_CALLS = 100
-SHORT = 100
-GONE = "[a tool's output, whose journal was deleted]"
+WriteLog = Callable[[int, str], None]
+"""Gets an entry's level, as in `logging`, and its text."""
 
 
 class RunLog:
     """Renders events as entries of Prefect's log, each in the task run that emits it."""
 
-    def __init__(self, write: Callable[[int, str], None], mask: Callable[[str], str]) -> None:
-        """`write` gets an entry's level, as in `logging`, and its text."""
+    def __init__(
+        self, write: WriteLog, mask: Callable[[str], str], keep_prompt: Callable[[str], None]
+    ) -> None:
+        self._keep_prompt = keep_prompt
         self._write = write
         self._mask = mask
         self._written = 0
@@ -79,7 +66,7 @@ class RunLog:
                     f"Working on {place}{f' at {commit[:10]}' if commit else ''}. The goal:", goal
                 )
             case PromptSent(text):
-                _keep_prompt(text)
+                self._keep_prompt(text)
             case ModelReplied(text, tools, input_tokens, output_tokens, cached):
                 does = f"calls {', '.join(tools)}" if tools else "says"
                 paid = f"{input_tokens:,} tokens in, {output_tokens:,} out"
@@ -119,7 +106,7 @@ class RunLog:
 
 
 @contextmanager
-def prefect_log(quiet: bool) -> Iterator[Callable[[int, str], None]]:
+def prefect_log(quiet: bool) -> Iterator[WriteLog]:
     """Yield a function that writes to the log of the current task run, or else of this flow run.
 
     With `quiet`, only errors also reach the console: a worker's is a file that nobody empties.
@@ -145,52 +132,6 @@ def prefect_log(quiet: bool) -> Iterator[Callable[[int, str], None]]:
         yield write
     finally:
         logging.getLogger("prefect.task_runs").removeFilter(is_news)
-
-
-def _keep_prompt(text: str) -> None:
-    """Store a prompt among the flow run's inputs, since it is too long for the log."""
-    key = f"{PROMPT}{time.time_ns()}-{uuid.uuid4().hex[:8]}"
-    text = text.encode(errors="replace").decode()
-    journal = Lease.current().journal
-    parts = _without_outputs(text, journal) if journal else [text]
-    kept = {"task": task_run.name, "journal": journal and journal.id, "parts": parts}
-    value = json.dumps({"version": 2} | kept)
-    # It is sent as the model saw it, and so holds no credential.
-    with suppress(AgentError), get_client(sync_client=True) as client:
-        RunStorage(client, UUID(flow_run.id)).put(key, value)
-
-
-def read_prompts(client: SyncPrefectClient, run: UUID) -> Iterator[tuple[datetime, str, str]]:
-    """Each prompt of the flow run, after its time and the name of its task."""
-
-    @cache
-    def outputs(journal: str) -> dict[str, str]:
-        return _outputs(read_journal(RunStorage(client, UUID(journal))))
-
-    for key, value in RunStorage(client, run).starting(PROMPT).items():
-        kept, nanoseconds = json.loads(value), int(key.split("-")[1])
-        text = "".join(
-            part if isinstance(part, str) else outputs(kept["journal"]).get(part["call"], GONE)
-            for part in kept.get("parts") or [kept["text"]]
-        )
-        yield datetime.fromtimestamp(nanoseconds / 1e9, UTC), kept["task"] or "", text
-
-
-def _without_outputs(text: str, journal: Journal) -> list[str | dict[str, str]]:
-    """The text in parts, where a tool's output that the journal holds is only named."""
-    parts: list[str | dict[str, str]] = []
-    recent = list(_outputs(journal).items())[-RECENT_CALLS:]
-    found = [(text.find(output), call, output) for call, output in recent if len(output) > SHORT]
-    done = 0
-    for start, call, output in sorted(found):
-        if start >= done:
-            parts += [text[done:start], {"call": call}]
-            done = start + len(output)
-    return [*parts, text[done:]]
-
-
-def _outputs(journal: Journal) -> dict[str, str]:
-    return {f"{c.chat}/{c.key}": c.record.content for c in journal.all(ToolCalled) if c.record}
 
 
 def _is_for_console(record: logging.LogRecord) -> bool:

@@ -17,7 +17,7 @@ from prefect.exceptions import ObjectNotFound, Pause
 from prefect.runtime import flow_run
 from prefect.states import Scheduled
 
-from prefect_gitea.agent.services import Services
+from prefect_gitea.agent.services import USUAL, Services, Terms
 from prefect_gitea.errors import (
     AgentError,
     GiteaError,
@@ -154,9 +154,10 @@ def open_served(
     options: Options | None,
     credentials: str,
     llm: str,
+    terms: Terms = USUAL,
 ) -> Iterator[Served]:
     """Open a served flow. `number` is the issue or pull request on which it reports."""
-    with open_unattended(options, credentials, llm) as services:
+    with open_unattended(options, credentials, llm, terms) as services:
         context, progress = FlowRunContext.get(), services.frontend
         assert context and context.flow_run and isinstance(progress, Progress)
         found = describe_repository(services.gitea, repo)
@@ -170,7 +171,9 @@ def open_served(
 
 
 @contextmanager
-def open_unattended(options: Options | None, credentials: str, llm: str) -> Iterator[Services]:
+def open_unattended(
+    options: Options | None, credentials: str, llm: str, terms: Terms = USUAL
+) -> Iterator[Services]:
     """Open the services of a served flow, before it is tied to a repository."""
     context, settings = FlowRunContext.get(), served_settings()
     assert context and context.flow_run
@@ -179,7 +182,7 @@ def open_unattended(options: Options | None, credentials: str, llm: str) -> Iter
         settings.active(),
         progress.active(),
         progress.editing(),
-        open_services(options, credentials, llm) as services,
+        open_services(options, credentials, llm, terms) as services,
         rescheduling(context.flow_run, services, progress),
     ):
         yield services

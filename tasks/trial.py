@@ -13,7 +13,6 @@ from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.tasks.artifacts import publish
 from prefect_gitea.tasks.parts import end_of, in_threads, last_outcome, own_ledger
 from prefect_gitea.tasks.steps import Steps
-from prefect_gitea.trials.attempt import sealed
 from prefect_gitea.trials.coordinator import Coordinator
 from prefect_gitea.trials.hidden_tests import examine
 from prefect_gitea.trials.history import past_changes
@@ -28,7 +27,6 @@ def open_trial(services: Services, trial: Trial) -> Iterator[Coordinator]:
     """Take the trial up where it stands. A repository and a check make one, whatever the models."""
     remote, models = remote_of(services.gitea, trial.repo), contestants(services, trial)
     services.repo, anew = remote.name, services.settings.fresh
-    services.settings = sealed(services.settings)
     name = f"trial-{digest(remote.server, remote.id, trial.verify)}"
     with own_ledger(services, name, f"trial: {remote.name}", anew) as storage:
         ledger = Ledger(storage.entries(), storage.write, storage.id)

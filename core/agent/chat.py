@@ -166,7 +166,7 @@ class Chat:
         if turn and not self._journal.reply(f"{self.name}/{turn}"):
             if steps_left == min(WRAP_UP_STEPS, steps // 2):
                 self.send(f"steps/{turn}", WRAP_UP.format(f"steps, with {steps_left} left"))
-            if meter.limit and WRAP_UP_SHARE <= meter.total.spent / meter.limit < 1:
+            if WRAP_UP_SHARE * meter.limit <= meter.total.spent < meter.limit:
                 self.send(f"tokens/{meter.limit}", WRAP_UP.format("tokens"))
         return self.transcript
 

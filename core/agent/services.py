@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -16,7 +16,7 @@ from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.llm.cache import ReplyCache
 from prefect_gitea.llm.gateway import Gateway
 from prefect_gitea.llm.messages import Model, Usage
-from prefect_gitea.llm.meter import Meter
+from prefect_gitea.llm.meter import Budget, Meter
 from prefect_gitea.result import Result, ResultDraft, RunError
 from prefect_gitea.safety.policy import Policy, Tier
 from prefect_gitea.safety.screen import Screen
@@ -38,6 +38,20 @@ class ModelBlock(Protocol):
     def get_client(self, stop: threading.Event) -> Model: ...
 
 
+@dataclass(frozen=True)
+class Terms:
+    """What a kind of run is held to, whatever its options say."""
+
+    narrow: Callable[[Settings], Settings] = lambda settings: settings
+    model: str | None = None
+    """The name of a model that takes the place of the configured one."""
+    own_tools: bool = True
+    """Whether the model gets the caller's tools."""
+
+
+USUAL = Terms()
+
+
 class Services:
     """One flow's collaborators. The blocks are loaded on first use, as a flow may need neither."""
 
@@ -47,11 +61,12 @@ class Services:
         frontend: Frontend,
         load_gitea: Callable[[], GiteaBlock],
         load_model: Callable[[str | None], ModelBlock],
+        terms: Terms = USUAL,
         open_log: Callable[[Screen], Emit] = lambda _: discard,
         flow_run_id: str = "",
         flow_run_url: str | None = None,
     ) -> None:
-        self.settings = settings
+        self.settings = settings = terms.narrow(settings)
         self.frontend = frontend
         self.stop = frontend.stop
         self.policy = Policy.of(settings, frontend.confirm if frontend.interactive else None)
@@ -63,20 +78,18 @@ class Services:
         self.served = frontend.served
         self.repo: str | None = None
         """The repository that the flow works on, once that is known."""
-        self.default_model: str | None = None
-        """The name of a model that takes the place of the configured one."""
-        self.fence: Callable[[], None] = self.raise_if_stopped
-        """As `raise_if_stopped`, but a flow asks Prefect. It precedes what cannot be undone."""
         self.in_charge: str | None = None
         """The name of a model that has taken all the work over."""
         self.draft = ResultDraft()
+        self._terms = terms
         self._load_gitea = load_gitea
         self._load_model = load_model
         self._models: dict[str | None, tuple[ModelBlock | None, Model]] = {}
         self._lock = threading.Lock()
         self._tools: list[Tool] | None = None
         self._servers = ExitStack()
-        self.extensions = Extensions.current()
+        given = Extensions.current()
+        self.extensions = given if terms.own_tools else replace(given, tools=())
         observers = map(observing, self.extensions.observers)
         self._subscribers = (*observers, open_log(self.screen), frontend.show)
 
@@ -104,6 +117,15 @@ class Services:
         if self.stop.is_set():
             retry = self.frontend.wording.retry.capitalize()
             raise StoppedError(f"The run was stopped. {retry} resumes it.")
+
+    def fence(self) -> None:
+        """Raise if the run is not to go on. Call it before what cannot be undone."""
+        self.raise_if_stopped()
+
+    @property
+    def budgets(self) -> Sequence[Budget]:
+        """All that must admit a model call."""
+        return (self.meter,)
 
     @cached_property
     def gitea(self) -> Gitea:
@@ -144,7 +166,7 @@ class Services:
 
     def named_model(self, name: str | None) -> Model:
         """The flow's model, which may be the user's adapter, or the block or model `name`."""
-        name = name or self.default_model
+        name = name or self._terms.model
         with self._lock:
             if name not in self._models and not name and self.extensions.model:
                 self._models[name] = None, self._gateway(self.extensions.model)
@@ -157,7 +179,7 @@ class Services:
 
     def _gateway(self, adapter: Model) -> Gateway:
         cache = None if self.settings.no_cache else self.cache
-        return Gateway(adapter, self.screen, self.meter, cache, self.emit)
+        return Gateway(adapter, self.screen, self.budgets, cache, self.emit)
 
     @cached_property
     def has_model(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from prefect_gitea.agent.services import Services
+from prefect_gitea.agent.services import Services, Terms
 from prefect_gitea.campaigns.ledger import Bill, Example
 from prefect_gitea.errors import AgentError, BudgetError, StoppedError
 from prefect_gitea.gitea.catalogue import catalogue
@@ -19,6 +19,7 @@ from prefect_gitea.runs.delivery import deliver, finish
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.plan.graph import CommandNode, Plan
 from prefect_gitea.runs.plans import Reason
+from prefect_gitea.settings import Settings
 from prefect_gitea.verify.failure import Failure
 from prefect_gitea.verify.verdict import Verdict
 
@@ -47,6 +48,21 @@ class Part(BaseModel):
     pull_request: int | None = None
     token_limit: int | None = None
     dry_run: bool = False
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(self._narrow)
+
+    def _narrow(self, settings: Settings) -> Settings:
+        own: dict[str, object] = {"git_branch": self.branch, "session": None}
+        if self.token_limit is not None:
+            own["max_tokens_total"] = self.token_limit
+        if self.is_trial:  # A second attempt would ask the model.
+            own["attempts"] = 1
+        if self.dry_run:
+            writes = (action.name for action in catalogue().values() if not action.reads)
+            own["deny"] = (*settings.deny, *writes)
+        return settings.model_copy(update=own)
 
     def within(self, job: Job) -> Job:
         job = replace(job, plan=self.plan, hint=self.hint, occasion=self.work, dry_run=self.dry_run)
@@ -118,15 +134,7 @@ class Reporter:
 def reporting(
     services: Services, part: Part, post: Callable[[Outcome], None]
 ) -> Iterator[Reporter]:
-    """Hold the run inside to the part's limits, and report however it ends."""
-    if part.token_limit is not None:
-        services.meter.limit = part.token_limit
-    alone = {"attempts": 1} if part.is_trial else {}  # A second attempt would ask the model.
-    own = {"git_branch": part.branch, "session": None, **alone}
-    services.settings = services.settings.model_copy(update=own)
-    if part.dry_run:
-        writes = {action.name for action in catalogue().values() if not action.reads}
-        services.policy = replace(services.policy, deny=services.policy.deny | writes)
+    """Report how the run inside ends, whichever way that is."""
     reporter = Reporter(services, part, post, Outcome(flow_run=services.flow_run_id))
     try:
         yield reporter

@@ -1,5 +1,7 @@
 """The one way from a flow to a model: through redaction, the token limit, the cache and the log."""
 
+from collections.abc import Sequence
+
 import httpx
 import httpx2
 
@@ -9,7 +11,7 @@ from prefect_gitea.events import Emit, ModelReplied, PromptSent, discard
 from prefect_gitea.llm.budget import profile_of
 from prefect_gitea.llm.cache import ReplyCache
 from prefect_gitea.llm.messages import Message, Model, Reply, Request, Usage, estimate_usage
-from prefect_gitea.llm.meter import Meter
+from prefect_gitea.llm.meter import Budget
 from prefect_gitea.llm.screening import screened
 from prefect_gitea.safety.screen import Screen
 
@@ -23,7 +25,7 @@ class Gateway:
         self,
         adapter: Model,
         screen: Screen,
-        meter: Meter,
+        budgets: Sequence[Budget],
         cache: ReplyCache | None = None,
         emit: Emit = discard,
     ) -> None:
@@ -32,7 +34,7 @@ class Gateway:
         self.profile = profile_of(adapter)
         self._adapter = adapter
         self._screen = screen
-        self._meter = meter
+        self._budgets = budgets
         self._cache = cache
         self._emit = emit
         self._sent: set[str] = set()
@@ -46,12 +48,14 @@ class Gateway:
 
     def _answer(self, request: Request) -> Reply:
         self._emit(PromptSent(self._unsent(request)))
-        self._meter.admit()
+        for budget in self._budgets:
+            budget.admit()
         if self._cache and self.identity:
             reply = self._cache.answer(self.identity, request, self._ask)
         else:
             reply = self._ask(request)
-        self._meter.spend(reply.usage)
+        for budget in self._budgets:
+            budget.spend(reply.usage)
         usage, tools = reply.usage, [call.name for call in reply.tool_calls]
         cached = bool(usage.cached_tokens)
         self._emit(ModelReplied(reply.text, tools, usage.input_tokens, usage.output_tokens, cached))

@@ -1,7 +1,6 @@
 """Counting a run's tokens, and stopping at its limit."""
 
 import threading
-from collections.abc import Callable
 from typing import Protocol
 
 from prefect_gitea.errors import BudgetError
@@ -20,48 +19,37 @@ class StuckError(BudgetError):
         """What the model did, such as "repeated itself"."""
 
 
-class SharedBudget(Protocol):
-    """Tokens that other runs draw on too."""
+class Budget(Protocol):
+    """Is asked before each model call, and told of it afterwards."""
 
-    def admit(self) -> None: ...
+    def admit(self) -> None:
+        """Raise unless another call may be made."""
 
-    def spend(self, tokens: int) -> None: ...
+    def spend(self, usage: Usage) -> None:
+        """Count a call that was just made."""
 
 
 class Meter:
     def __init__(self, limit: int | None = None, already: Usage | None = None) -> None:
-        self.limit: int | None = limit or DEFAULT_LIMIT
+        self.limit = DEFAULT_LIMIT if limit is None else limit
         self.total = already or Usage()
         self.share: float | None = None
         """The part of the limit after which another model is to go on."""
-        self.shared: SharedBudget | None = None
-        self.fence: Callable[[], None] = lambda: None
-        """Raises if the run is cancelled, or has gone to another process."""
         self._lock = threading.Lock()
 
-    def add(self, usage: Usage) -> None:
+    def spend(self, usage: Usage) -> None:
         with self._lock:
             self.total += usage
 
     def check(self) -> None:
-        if self.limit is not None and self.total.spent >= self.limit:
+        if self.total.spent >= self.limit:
             raise BudgetError(
                 f"The run has used {self.total.spent:,} tokens, and its limit is {self.limit:,}. "
                 f"Raise {wording().setting('max_tokens_total')} to go on."
             )
 
     def admit(self) -> None:
-        """Raise unless another call may be made."""
         self.check()
-        if self.share and self.limit and self.total.spent >= self.share * self.limit:
+        if self.share and self.total.spent >= self.share * self.limit:
             why = "used its share of the tokens"
             raise StuckError(f"The model has {why}.", why)
-        if self.shared:
-            self.shared.admit()
-        self.fence()
-
-    def spend(self, usage: Usage) -> None:
-        """Count a call that was just made."""
-        self.add(usage)
-        if self.shared:
-            self.shared.spend(usage.spent)

@@ -187,7 +187,7 @@ def _credit(run: Run) -> str | None:
 
 def repeat_result(services: Services, journal: Journal, finished: RunFinished) -> Result:
     """End a flow run that was retried after its journal had ended, as it ended before."""
-    services.meter.add(journal.usage())
+    services.meter.spend(journal.usage())
     services.draft = ResultDraft(
         **{field.name: getattr(finished.result, field.name) for field in fields(ResultDraft)}
     )

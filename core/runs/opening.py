@@ -39,7 +39,7 @@ def open_run(
         other = ", --issue N or --plan FILE" if wording().command_line else " or an issue"
         raise UsageError(f"Nothing to do: give a goal{other}.")
     job = in_session(job, asked, begun or asked) if settings.session else job
-    services.meter.add(journal.usage())
+    services.meter.spend(journal.usage())
     services.step("Opening the workspace")
     with _state_folder(settings.home, journal, job) as state, ExitStack() as stack:
         usual = InClone if job.repo else InCopy

@@ -9,6 +9,7 @@ from pathlib import Path
 from prefect_gitea.agent.services import Services
 from prefect_gitea.agent.tools.coding import shortened
 from prefect_gitea.agent.tools.toolbox import built_in
+from prefect_gitea.llm.meter import DEFAULT_LIMIT
 from prefect_gitea.reviews.trees import objection_to_commands, throwaway_folder, try_set_up
 from prefect_gitea.safety.policy import Tier
 from prefect_gitea.settings import Settings
@@ -23,9 +24,11 @@ COMMAND_SECONDS = 60
 
 def confine(settings: Settings) -> Settings:
     """Withdraw whatever the operator grants to runs that a maintainer has asked for."""
+    tokens = settings.max_tokens_total or DEFAULT_LIMIT
     return settings.model_copy(
         update={
             "network": False,
+            "max_tokens_total": min(tokens, settings.triage_tokens),
             "max_steps": min(settings.max_steps, MOST_STEPS),
             **dict.fromkeys(("pass_env", "setup_env", "mounts", "setup_mounts"), ()),
         }

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from prefect_gitea.agent.chat import Chat
 from prefect_gitea.agent.journal import ReplyJournal
-from prefect_gitea.agent.services import Services
+from prefect_gitea.agent.services import Services, Terms
 from prefect_gitea.agent.tools.coding import BY_SHELL
 from prefect_gitea.agent.tools.issues import IssueSearch
 from prefect_gitea.agent.tools.reading import FolderRules, Reader
@@ -35,6 +35,7 @@ from prefect_gitea.workspace.trackers import Untracked
 ISSUE_TOKENS = 4000
 """For the issue's text, and as many again for what it refers to and for the conventions."""
 MOST_FILES = 60
+TERMS = Terms(confine)
 
 
 def triage_issue(services: Services, journal: ReplyJournal, thread: Thread) -> str:
@@ -43,8 +44,6 @@ def triage_issue(services: Services, journal: ReplyJournal, thread: Thread) -> s
         return f"Not looked at: {reason}."
     if is_small(services.model()):
         raise UsageError("Triage needs a model that uses tools, and this one's profile is small.")
-    settings = services.settings = confine(services.settings)
-    services.meter.limit = min(services.meter.limit or 2**63, settings.triage_tokens)
     with open_checkout(services, thread.issue.repo_name) as checkout:
         findings, commands = _investigate(services, journal, thread, checkout), checkout.commands
         # Without the dependencies any command fails, whether or not the fault is there.

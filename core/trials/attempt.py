@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from prefect_gitea.agent.services import Services
+from prefect_gitea.agent.services import Services, Terms
 from prefect_gitea.digest import digest
 from prefect_gitea.errors import (
     AgentError,
@@ -32,7 +32,7 @@ from prefect_gitea.runs.targets import Commits, Delivery
 from prefect_gitea.runs.workflow import Steps, work
 from prefect_gitea.settings import Settings
 from prefect_gitea.trials.hidden_tests import BRANCH, judge
-from prefect_gitea.trials.history import clone_for
+from prefect_gitea.trials.history import clone_for, sealed
 from prefect_gitea.trials.ledger import Outcome, PastChange, Task
 from prefect_gitea.verify.verdict import Verdict
 from prefect_gitea.workspace.clone import remote_of
@@ -68,19 +68,16 @@ class Attempt(BaseModel):
     token_limit: int
 
     @property
+    def terms(self) -> Terms:
+        return Terms(self._narrow, self.model, own_tools=False)
+
+    def _narrow(self, settings: Settings) -> Settings:
+        return sealed(settings).model_copy(update={"max_tokens_total": self.token_limit})
+
+    @property
     def identity(self) -> str:
         """What makes two starts the same attempt."""
         return digest("attempt", self.ledger, self.number, self.contestant)
-
-
-def sealed(settings: Settings) -> Settings:
-    """Return the settings under which nothing can fetch the answer, or lower the bill unfairly.
-
-    A registry's later release holds the real change, and a tool of an MCP server may read Gitea.
-    """
-    alone = {"planner": None, "escalate": None, "session": None, "fresh": False, "no_cache": True}
-    offline = {"network": False, "mcp_server": (), "approval": False}
-    return settings.model_copy(update=alone | offline)
 
 
 class InPast:
@@ -147,12 +144,8 @@ class Contest:
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """Hold the run inside to its model and its limits, and report an error that ends it."""
-        services = self.services
-        services.settings = sealed(services.settings)
-        services.extensions = replace(services.extensions, tools=())
-        services.default_model, services.repo = self.attempt.model, self.repo
-        services.meter.limit = self.attempt.token_limit
+        """Report an error that ends the run inside."""
+        self.services.repo = self.repo
         try:
             yield
         except AgentError as error:

@@ -17,6 +17,7 @@ from prefect_gitea.option_types import OperatorRules, Rules
 from prefect_gitea.runs.job import MAX_GOAL_CHARACTERS
 from prefect_gitea.runs.thread.posts import related
 from prefect_gitea.safety.hidden import visible
+from prefect_gitea.settings import Settings
 from prefect_gitea.trials.ledger import PastChange, Unusable
 from prefect_gitea.verify.definitions import holds_tests
 from prefect_gitea.workspace.clone import Clone, Remote
@@ -44,9 +45,19 @@ def scratch_state(services: Services) -> Iterator[Path]:
             remove(state)
 
 
+def sealed(settings: Settings) -> Settings:
+    """Return the settings under which nothing can fetch the answer, or lower the bill unfairly.
+
+    A registry's later release holds the real change, and a tool of an MCP server may read Gitea.
+    """
+    alone = {"planner": None, "escalate": None, "session": None, "fresh": False, "no_cache": True}
+    offline = {"network": False, "mcp_server": (), "approval": False}
+    return settings.model_copy(update=alone | offline)
+
+
 def clone_for(services: Services, remote: Remote, change: PastChange, state: Path) -> Clone:
     """Return a clone, yet to be made, in which the change's rules hold as an operator's would."""
-    settings = services.settings
+    settings = sealed(services.settings)
     rules = OperatorRules(match=(remote.name,), **dict(change.rules))
     settings = settings.model_copy(update={"repository": (rules, *settings.repository)})
     return Clone(remote, state, settings, services.stop, services.emit)

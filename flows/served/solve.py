@@ -1,5 +1,6 @@
 """From an issue, a goal or a schedule's tick to a pull request."""
 
+from prefect_gitea.agent.services import USUAL
 from prefect_gitea.campaigns.part import Part
 from prefect_gitea.flows.attempt import make_attempt
 from prefect_gitea.flows.part import take_part
@@ -47,7 +48,8 @@ def solve(
         part: Filled in by a campaign, for each of its runs.
         attempt: Filled in by a trial, for each of its runs.
     """
-    with open_served(repo, issue, options, credentials, llm) as served:
+    terms = attempt.terms if attempt else part.terms if part else USUAL
+    with open_served(repo, issue, options, credentials, llm, terms) as served:
         if attempt:
             return make_attempt(served.services, served.name, verify, attempt)
         settings = served.services.settings

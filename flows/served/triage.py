@@ -10,7 +10,7 @@ from prefect_gitea.tasks.journal import name_flow_run, own_journal
 from prefect_gitea.tasks.served import open_served
 from prefect_gitea.tasks.states import agent_flow
 from prefect_gitea.tasks.steps import Steps
-from prefect_gitea.triage.workflow import triage_issue
+from prefect_gitea.triage.workflow import TERMS, triage_issue
 
 
 @agent_flow("triage")
@@ -30,14 +30,14 @@ def triage(
         credentials: The name of a Gitea credentials block.
         llm: The name of an LLM block.
     """
-    with open_served(repo, None, options, credentials, llm) as served:  # No status comment.
+    with open_served(repo, None, options, credentials, llm, TERMS) as served:  # No status comment.
         services = served.services
         thread = open_thread(services.gitea, served.name, issue, services.settings)
         identity = digest("triage", services.gitea.url, thread.issue.id)
         with own_journal(services, identity) as journal:
             opened = RunOpened(goal="Triage", title="triage", repo=served.name, issue=issue)
             name_flow_run(services, Job(), opened)
-            services.meter.add(journal.usage())
+            services.meter.spend(journal.usage())
             if not journal.last(RunOpened):
                 journal.append(opened)
             steps = Steps(services)

@@ -7,7 +7,7 @@ from uuid import uuid4
 from prefect.settings import PREFECT_SERVER_EPHEMERAL_ENABLED, temporary_settings
 
 from prefect_gitea import LLM, GiteaCredentials
-from prefect_gitea.agent.services import Services
+from prefect_gitea.agent.services import USUAL, Services
 from prefect_gitea.campaigns.coordinator import Coordinator
 from prefect_gitea.campaigns.ledger import Ledger
 from prefect_gitea.campaigns.scheduler import read_order
@@ -29,7 +29,7 @@ def _loaded(load, *arguments):
         return load(*arguments)
 
 
-def services_for(frontend=None, **flags):
+def services_for(frontend=None, terms=USUAL, **flags):
     """The blocks come from the flags and the environment."""
     settings = Settings.load(flags)
     return Services(
@@ -37,6 +37,7 @@ def services_for(frontend=None, **flags):
         frontend or Frontend(),
         lambda: _loaded(GiteaCredentials.resolve, settings),
         lambda name: _loaded(LLM.named, settings, name),
+        terms,
     )
 
 

@@ -7,4 +7,4 @@ from prefect_gitea.settings import Settings
 
 
 def gateway(adapter, screen=None, meter=None, cache=None):
-    return Gateway(adapter, screen or Screen.of(Settings.load()), meter or Meter(), cache)
+    return Gateway(adapter, screen or Screen.of(Settings.load()), [meter or Meter()], cache)

@@ -98,7 +98,7 @@ def test_an_owner_that_lost_its_lease_does_nothing_more(client, monkeypatch, act
             monkeypatch.setattr(lease, "time", SimpleNamespace(time=lambda: later))
             acts = {
                 "journal": lambda: journal.append(PlanRejected()),
-                "model": services.meter.admit,
+                "model": lambda: [budget.admit() for budget in services.budgets],
             }
             (acts | {"push": services.fence, "end": list})[act]()
             done.append(act)

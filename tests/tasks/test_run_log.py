@@ -12,7 +12,7 @@ KEY = "ghp_" + "a1B2c3D4e5F6" * 3
 
 def logged(*events):
     entries = []
-    log = RunLog(lambda _, text: entries.append(text), Screen.of(Settings.load()).mask)
+    log = RunLog(lambda _, text: entries.append(text), Screen.of(Settings.load()).mask, print)
     for event in events:
         log(event)
     return entries

@@ -66,7 +66,7 @@ def test_a_result_names_each_model_that_was_called_with_its_cost_also_after_a_re
     journal.complete(cheap, HELLO, "edit/0")
 
     resumed = two_models(model)
-    resumed.meter.add(Journal(stored, print).usage())
+    resumed.meter.spend(Journal(stored, print).usage())
     for result in (services.result(), resumed.result()):
         costs = {each.model: each.cost for each in result.models}
         assert costs == pytest.approx({BIG: 750e-6, CHEAP: 150e-6})

@@ -12,7 +12,7 @@ from prefect_gitea.gitea.issues import open_thread
 from prefect_gitea.runs.identity import identify
 from prefect_gitea.runs.job import Job
 from prefect_gitea.runs.journal import Journal
-from prefect_gitea.triage.workflow import triage_issue
+from prefect_gitea.triage.workflow import TERMS, triage_issue
 from prefect_gitea.triggers.install import Place, install_label
 from tests.support.context import services_for
 from tests.support.forge import Talk, eventually, open_issue
@@ -41,7 +41,7 @@ def name(gitea, make_repo, bot, monkeypatch):
 
 
 def triage(name, number=1, **flags):
-    services = services_for(**flags)
+    services = services_for(terms=TERMS, **flags)
     thread = open_thread(services.gitea, name, number, services.settings)
     return triage_issue(services, Journal([], lambda *_: None, "run"), thread)
 

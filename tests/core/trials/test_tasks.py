@@ -73,11 +73,12 @@ def attempt(gitea_env, history, model, tasks={}):  # noqa: B006 (the task is fou
 
     def make(*replies, stored=None, limit=10_000, look=lambda run: None):
         model.script(*replies)
-        stored, told, services = [] if stored is None else stored, [], services_for(replans=0)
+        stored, told = [] if stored is None else stored, []
         journal = Journal(list(stored), lambda _, entry: stored.append(entry), "run")
         part = Attempt(
             ledger="l", ticket="t", number=2, model=None, contestant="c", token_limit=limit
         )
+        services = services_for(terms=part.terms, replans=0)
         contest = Contest(services, history[0], None, part, tasks[2], told.append)
         try:
             with (
