@@ -11,8 +11,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from prefect_gitea.agent.tools.reading import HEADING
-from prefect_gitea.agent.tools.toolbox import Tool, Toolbox
+from prefect_gitea.agent.tools.toolbox import Tool, Toolbox, ToolResult
 from prefect_gitea.errors import AgentError, ArgumentError, BudgetError, StoppedError, WaitError
 from prefect_gitea.events import Emit, ToolFinished
 from prefect_gitea.llm.budget import LARGEST_CONVENTIONS, clip_bytes
@@ -29,6 +28,9 @@ class CallRecord:
     content: str
     is_error: bool
     turn: int
+    rules: str = ""
+    from_outside: bool = False
+    """These two are those of `ToolResult`."""
 
 
 RunCall = Callable[[ToolCall, Callable[[], CallRecord]], CallRecord]
@@ -59,10 +61,13 @@ class CallRunner:
             raise StoppedError("The run was stopped.")
 
     def _record(self, call: ToolCall, turn: int) -> CallRecord:
+        facts = ToolResult("")
         try:
             tool = self._admitted(call)
             self.on_admitted(tool)
             result = tool.run(dict(call.arguments))
+            if isinstance(result, ToolResult):
+                facts, result = result, result.text
             shown = tool.shown(result) if tool.shown else result
             text, failed = shown if isinstance(shown, str) else as_json(shown), False
         except (StoppedError, BudgetError, WaitError):
@@ -75,13 +80,9 @@ class CallRunner:
             self.emit(ToolFinished(call.name, call.arguments, text, error=error))
         else:
             self.emit(ToolFinished(call.name, call.arguments, text, result))
-        return CallRecord(call.id, call.name, self._clipped(text), failed, turn)
-
-    def _clipped(self, text: str) -> str:
-        """A folder's conventions at a result's end have a limit of their own."""
-        result, heading, rules = text.partition(HEADING)
-        rules = clip_bytes(rules, 4 * LARGEST_CONVENTIONS)
-        return clip_bytes(result, self.longest_result) + heading + rules
+        text = clip_bytes(text, self.longest_result)
+        rules = clip_bytes(facts.rules, 4 * LARGEST_CONVENTIONS)
+        return CallRecord(call.id, call.name, text, failed, turn, rules, facts.from_outside)
 
     def _admitted(self, call: ToolCall) -> Tool:
         if call.fault:

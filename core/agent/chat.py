@@ -218,4 +218,4 @@ def _key(turn: int, call: ToolCall, seen: Counter[str]) -> str:
 def _record_of(called: ToolCalled, call: ToolCall, turn: int) -> CallRecord:
     if not (record := called.record):
         return CallRecord(call.id, call.name, INTERRUPTED, True, turn + 1)
-    return CallRecord(call.id, call.name, record.content, record.is_error, turn + 1)
+    return replace(record, id=call.id, tool_name=call.name, turn=turn + 1)

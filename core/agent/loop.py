@@ -179,4 +179,5 @@ def repeats(steps: Sequence[Step]) -> int:
 
 def _result_message(record: CallRecord, notice: str) -> Message:
     content = f"Error: {record.content}" if record.is_error else record.content
-    return Message(role="tool", content=content + notice, tool_call_id=record.id)
+    content += notice + record.rules
+    return Message(role="tool", content=content, tool_call_id=record.id, lasting=len(record.rules))

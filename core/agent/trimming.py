@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from prefect_gitea.agent.tools.reading import HEADING
 from prefect_gitea.llm.budget import clip_bytes
 from prefect_gitea.llm.messages import Message, estimate_tokens
 
@@ -59,8 +58,8 @@ class _Turn:
     """The results' tokens."""
     is_blank: bool = False
 
-    def rewrite(self, change: Callable[[str], str]) -> None:
-        self.results = [m.model_copy(update={"content": change(m.content)}) for m in self.results]
+    def rewrite(self, change: Callable[[Message], str]) -> None:
+        self.results = [m.model_copy(update={"content": change(m)}) for m in self.results]
         self.output = sum(map(tokens_in, self.results))
 
 
@@ -110,8 +109,9 @@ def _size(turns: Iterable[_Turn]) -> int:
 def _blank(turns: Iterable[_Turn]) -> None:
     """Blank a result, but keep a folder's rules, which are shown only once."""
 
-    def blanked(content: str) -> str:
-        return min(content, REMOVED + "".join(content.partition(HEADING)[1:]), key=len)
+    def blanked(result: Message) -> str:
+        rules = result.content[-result.lasting :] if result.lasting else ""
+        return min(result.content, REMOVED + rules, key=len)
 
     for turn in turns:
         if not turn.is_blank:
@@ -122,4 +122,4 @@ def _blank(turns: Iterable[_Turn]) -> None:
 def _clip(turn: _Turn, tokens: int) -> None:
     if turn.results and turn.output > tokens:
         share = tokens // len(turn.results) - 4 * _FRAME_TOKENS
-        turn.rewrite(lambda content: clip_bytes(content, max(3 * share, _SHORTEST)))
+        turn.rewrite(lambda result: clip_bytes(result.content, max(3 * share, _SHORTEST)))

@@ -14,13 +14,13 @@ from prefect_gitea.runs.plan.graph import CommandNode, PatchNode
 from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.verify.baseline import Base, run_beforehand
 from prefect_gitea.verify.check import Check, CheckRun
-from prefect_gitea.verify.commands import is_affected, is_quick, typed
+from prefect_gitea.verify.commands import is_quick, typed
 from prefect_gitea.verify.context import BaseBranch, CheckContext
 from prefect_gitea.verify.failure import CheckError, Failure
-from prefect_gitea.verify.judge import judge, judge_run
+from prefect_gitea.verify.judge import judge
 from prefect_gitea.verify.regressions import explain_failures
 from prefect_gitea.verify.slow_checks import timeout_notice
-from prefect_gitea.verify.tree import net_change, undo
+from prefect_gitea.verify.tree import undo
 from prefect_gitea.verify.verdict import Verdict, listed
 from prefect_gitea.workspace.patch import Patch
 from prefect_gitea.workspace.recipe import CheckSpec
@@ -49,23 +49,6 @@ def verify(run: Run) -> Verdict:
     markers = _no_conflict_markers(run.opened.conflicts)  # That none is left proves nothing.
     rows = (replace(row, counts=False) if row.spec == markers else row for row in verdict.rows)
     return replace(verdict, rows=tuple(rows))
-
-
-def quick_failure(run: Run, without: Patch = ()) -> Failure | None:
-    """Run only the linters, formatters and type checkers, with `without` undone.
-
-    Returns what would stop the change. Call it outside any attempt.
-    """
-    context = _context(run)
-    base = Base(context, net_change(context))
-    checks = [
-        replace(check, without=without)
-        for check in _runnable(run)
-        if is_quick(check.spec) and is_affected(check.spec, (each.path for each in base.change))
-    ]
-    rows = [judge_run(base, check, check.once()) for check in checks]
-    failures = [row.failure for row in rows if row.failure]
-    return Failure.joined(failures) if failures else None
 
 
 def project_checks(run: Run) -> list[CheckSpec]:

@@ -48,6 +48,12 @@ class RunOpened(Entry):
     inline: tuple[InlineComment, ...] = ()
     read_until: int | None = None
     """The id of the thread's last event that the goal covers. Later comments are news."""
+    whole_thread: bool = False
+    """The thread is known to have fitted into the goal."""
+
+    @property
+    def lacks_some_of_thread(self) -> bool:
+        return self.read_until is not None and not self.whole_thread
 
 
 class LossReported(Entry):

@@ -43,7 +43,7 @@ class Commands:
     setup_failed: bool
 
     def run(self, command: str) -> Outcome:
-        scratch = self.workspace.shell.scratch_on_host
+        scratch = self.workspace.shell.scratch.on_host
         before = set(scratch.iterdir())
         timed = f'exec timeout -k 1 {COMMAND_SECONDS} "$0" -c {shlex.quote(command)}'
         outcome = self.workspace.check(timed)

@@ -112,7 +112,7 @@ class Check:
         """Run the command alone, and remove whatever it leaves behind."""
         report, command = f"report-{uuid.uuid4().hex}", self.spec.command
         if self.invocation:  # A person's command is not told to go on after a failure.
-            file = f"{self.workspace.shell.scratch}/{report}"
+            file = f"{self.workspace.shell.scratch.path}/{report}"
             command = self.invocation.reporting(file, thorough=not self.spec.required)
         try:
             trial = self._trial(command, report)
@@ -185,9 +185,9 @@ class Check:
         shell = self.workspace.shell
         here = f"{shell.root / self.spec.folder}/"
         files = self.inside({*self.workspace.snapshot.files(), *(c.path for c in self.without)})
-        written = Sources(shell.scratch_on_host).read(report, REPORT_BYTES)
+        written = Sources(shell.scratch.on_host).read(report, REPORT_BYTES)
         if written:
-            (shell.scratch_on_host / report).unlink()
+            (shell.scratch.on_host / report).unlink()
         if written.startswith(b"<"):
             # The report's name differs in each run, and the output goes into cached prompts.
             lines = (line for line in outcome.output.split("\n") if report not in line)

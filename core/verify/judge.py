@@ -46,7 +46,7 @@ def judge(context: CheckContext, specs: Sequence[CheckSpec], chosen: CheckSpec |
         times = modification_times(context)
         runs = [_first_run(start, check) for check in checks]
         now = modification_times(context)
-        rows = [judge_run(start, check, run) for check, run in zip(checks, runs, strict=True)]
+        rows = [_judge_run(start, check, run) for check, run in zip(checks, runs, strict=True)]
         if failures := [row.failure for row in rows if row.failure]:
             raise CheckError(Failure.joined(failures), [row.result for row in (*rows, *left)])
         touched = tuple(change for change, at in times.items() if now.get(change) != at)
@@ -70,7 +70,7 @@ def judge(context: CheckContext, specs: Sequence[CheckSpec], chosen: CheckSpec |
         )
 
 
-def judge_run(base: Base, check: Check, after: CheckRun | None) -> Row:
+def _judge_run(base: Base, check: Check, after: CheckRun | None) -> Row:
     """Judge the change by a run of the check, or by a part if the whole is too slow."""
     if after and not after.outcome.timed_out:
         return compare_with(base, check, after)

@@ -27,7 +27,7 @@ def shown_committed(shell: Shell, root: Path, paths: Collection[str]) -> Iterato
     if not (paths and shell.sandboxed):
         yield
         return
-    with tempfile.TemporaryDirectory(dir=shell.scratch_on_host.parent) as folder:
+    with tempfile.TemporaryDirectory(dir=shell.scratch.on_host.parent) as folder:
         files: dict[Path, Path] = {}
         with suppress(GitError, FileNotFoundError):  # There is no repository, or no commit in it.
             files = _commit(Git(root), paths, Path(folder))

@@ -13,7 +13,7 @@ from pydantic import Field
 from prefect_gitea.agent.edits.guards import doubts, object_once
 from prefect_gitea.agent.edits.replace import replace_once
 from prefect_gitea.agent.tools.reading import FolderRules, Reader
-from prefect_gitea.agent.tools.toolbox import Tool, Toolbox, built_in, tools_of
+from prefect_gitea.agent.tools.toolbox import Tool, Toolbox, ToolResult, built_in, tools_of
 from prefect_gitea.errors import DeniedError, EditError
 from prefect_gitea.safety.policy import Tier
 from prefect_gitea.safety.web import Browser
@@ -173,21 +173,21 @@ class Writer:
     objections: set[str] = field(default_factory=set)
 
     @built_in(Tier.MODERATE)
-    def write(self, path: str, content: str) -> str:
+    def write(self, path: str, content: str) -> ToolResult:
         """Create or overwrite a file."""
-        if self.shell.is_scratch(path):
-            self.shell.write_scratch(path, content.encode(errors="replace"))
-            return f"Wrote {path}."
+        if self.shell.scratch.holds(path):
+            self.shell.scratch.write(path, content.encode(errors="replace"))
+            return ToolResult(f"Wrote {path}.")
         file = self._admitted(writable(self.root, path, self.protected))
         self._save(file, read_text(file) if file.exists() else None, content, whole=True)
-        return f"Wrote {path}.{self.rules.unseen(path)}"
+        return ToolResult(f"Wrote {path}.", self.rules.unseen(path))
 
     @built_in(Tier.MODERATE)
-    def edit(self, path: str, old: str, new: str, more: Sequence[Pair] = ()) -> str:
+    def edit(self, path: str, old: str, new: str, more: Sequence[Pair] = ()) -> ToolResult:
         """Replace `old`, which must occur once, by `new`; then each [old, new] of `more`."""
         pairs = [[old, new], *more]
-        if self.shell.is_scratch(path):
-            after, faults = _replaced(self.shell.read_scratch(path), pairs)
+        if self.shell.scratch.holds(path):
+            after, faults = _replaced(self.shell.scratch.read(path), pairs)
             self.write(path, after)
         else:
             file = self._admitted(writable(self.root, path, self.protected))
@@ -198,10 +198,10 @@ class Writer:
                 raise EditError(f"{faults}\n{error}".lstrip()) from None
         if faults:
             raise EditError(f"{faults}\nThe other replacements are made.")
-        return f"Edited {path}.{self.rules.unseen(path)}"
+        return ToolResult(f"Edited {path}.", self.rules.unseen(path))
 
     @built_in(Tier.MODERATE)
-    def delete(self, path: str) -> str:
+    def delete(self, path: str) -> ToolResult:
         """Delete a file."""
         file = resolve(self.root, str(Path(path).parent)) / Path(path).name
         if not file.is_symlink():  # a link goes itself, wherever it leads
@@ -211,16 +211,16 @@ class Writer:
         if not (file.is_symlink() or file.is_file()):
             raise EditError(f"{path} is not a file.")
         self._admitted(file).unlink()
-        return f"Deleted {path}.{self.rules.unseen(path)}"
+        return ToolResult(f"Deleted {path}.", self.rules.unseen(path))
 
     @built_in(Tier.DANGEROUS)
-    def bash(self, command: str) -> str:
+    def bash(self, command: str) -> ToolResult:
         """Run a command in the root. No stdin; background jobs end with it. Output cut at 8 kB."""
         with protecting(self.root, self.protected):
             outcome = self.shell.run(command, cwd=self.root, quiet=True)
         shown = shortened(self.shell.whole_output(outcome), outcome.log)
         result = f"{shown}\n[exit status {outcome.exit_code}]".lstrip("\n")
-        return result + self.rules.unseen_by_command(command)
+        return ToolResult(result, self.rules.unseen_by_command(command))
 
     def _save(self, file: Path, before: str | None, after: str, whole: bool) -> None:
         path = self._name(file)

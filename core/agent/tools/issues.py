@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from prefect_gitea.agent.tools.toolbox import built_in
+from prefect_gitea.agent.tools.toolbox import ToolResult, built_in
 from prefect_gitea.errors import ArgumentError
 from prefect_gitea.gitea.access import WriteAccess
 from prefect_gitea.gitea.client import Gitea
@@ -21,8 +21,6 @@ MOST_FOUND = 8
 CANDIDATES = 30
 EXCERPT = 250
 LONGEST_TEXT = 4000
-FROM_OUTSIDE = ", from outside)"
-"""Marks what someone without write access wrote."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +31,12 @@ class IssueSearch:
     """The run's own thread, which the model has read already."""
 
     @built_in(Tier.SAFE)
-    def search_issues(self, query: str) -> str:
+    def search_issues(self, query: str) -> ToolResult:
         """Find this repository's issues and pull requests by keywords, or read one by #number."""
         repo = self.gitea.confined_to(self.repo)
         if number := re.fullmatch(r"\s*#(\d{1,9})\s*", query):
             with suppress_status(404):
-                return self._shown(Thread(repo, int(number[1])).issue, LONGEST_TEXT)
+                return self._listing([Thread(repo, int(number[1])).issue], LONGEST_TEXT)
             raise ArgumentError(f"There is no #{number[1]}.")
         if not (words := [*dict.fromkeys(re.findall(r"\w[\w.-]{0,99}", query.lower()))]):
             raise ArgumentError("Give some keywords.")
@@ -51,15 +49,20 @@ class IssueSearch:
                 issues[issue.number] = issue
                 scores[issue.number] += 1 + 1 / len(page)
         best = sorted(scores.keys() - {self.own}, key=lambda n: (-scores[n], -n))[:MOST_FOUND]
-        return "\n".join(self._shown(issues[n], EXCERPT) for n in best) or "Nothing found."
+        return self._listing([issues[number] for number in best], EXCERPT)
 
     @cached_property
     def _access(self) -> WriteAccess:
         return WriteAccess(self.gitea.repo(self.repo))
 
+    def _listing(self, issues: list[Issue], characters: int) -> ToolResult:
+        text = "\n".join(self._shown(issue, characters) for issue in issues) or "Nothing found."
+        from_outside = not all(self._access.permits(issue.author) for issue in issues)
+        return ToolResult(text, from_outside=from_outside)
+
     def _shown(self, issue: Issue, characters: int) -> str:
         kind = "pull request" if issue.is_pull else "issue"
         state = "merged" if issue.is_merged else issue.state
-        end = ")" if self._access.permits(issue.author) else FROM_OUTSIDE
+        end = ")" if self._access.permits(issue.author) else ", from outside)"
         title, text = line(visible(issue.title), 200), line(visible(issue.body), characters)
         return f"#{issue.number} ({state} {kind}{end} {title}\n  {text}".rstrip()

@@ -14,7 +14,7 @@ from typing import Annotated
 from pydantic import Field
 from wcmatch import glob
 
-from prefect_gitea.agent.tools.toolbox import built_in
+from prefect_gitea.agent.tools.toolbox import ToolResult, built_in
 from prefect_gitea.errors import ArgumentError, DeniedError, GitError
 from prefect_gitea.llm.budget import LARGEST_CONVENTIONS
 from prefect_gitea.safety.policy import Tier
@@ -24,8 +24,6 @@ from prefect_gitea.workspace.paths import resolve
 from prefect_gitea.workspace.sandbox.shell import SHOWN_BYTES, Shell
 from prefect_gitea.workspace.text import lines_of, read_text
 
-HEADING = "\n\n[Conventions for the files below "
-"""Starts the rules at the end of a result, which are kept when the rest is blanked."""
 _MOST_WORDS = 200
 
 MOST_LINES = 100
@@ -53,7 +51,7 @@ class FolderRules:
         self._lock = threading.Lock()
 
     def unseen(self, *paths: str) -> str:
-        """Return the rules for these paths that were not yet shown, to be put at a result's end."""
+        """Return the rules for these paths that were not yet shown."""
         inside = []
         for path in paths:
             with suppress(DeniedError):
@@ -63,7 +61,10 @@ class FolderRules:
             new = [rules for rules in found if rules.path not in self._shown]
             self._shown.update(rules.path for rules in new)
         shown = (rules.within(self._tokens, self._say) for rules in new)
-        return "".join(f"{HEADING}{each.folder}/, from {each.path}]\n{each.text}" for each in shown)
+        return "".join(
+            f"\n\n[Conventions for the files below {each.folder}/, from {each.path}]\n{each.text}"
+            for each in shown
+        )
 
     def unseen_by_command(self, command: str) -> str:
         """Go by the paths that a command names, since what it touches cannot be known."""
@@ -96,12 +97,12 @@ class Reader:
         return bool(self._git.top_level())
 
     @built_in(Tier.SAFE)
-    def read(self, path: str, offset: Count = 1, limit: Count = 200) -> str:
+    def read(self, path: str, offset: Count = 1, limit: Count = 200) -> ToolResult:
         """Read `limit` lines of a file from line `offset`, up to 24 kB."""
-        if self._shell and self._shell.is_scratch(path):
-            return _window(path, self._shell.read_scratch(path), offset, limit)
+        if self._shell and self._shell.scratch.holds(path):
+            return ToolResult(_window(path, self._shell.scratch.read(path), offset, limit))
         text = read_text(resolve(self._root, path))
-        return _window(path, text, offset, limit) + self._rules.unseen(path)
+        return ToolResult(_window(path, text, offset, limit), self._rules.unseen(path))
 
     @built_in(Tier.SAFE)
     def glob(self, pattern: str) -> str:
@@ -114,7 +115,7 @@ class Reader:
     @built_in(Tier.SAFE)
     def grep(self, pattern: str, path: str = ".", context: int = 0) -> str:
         """Search files for a regex, with `context` lines around each match."""
-        if self._shell and self._shell.is_scratch(path):
+        if self._shell and self._shell.scratch.holds(path):
             raise ArgumentError(f"{path} is outside the workspace: search it with a command.")
         where = self._relative(path)
         if not (self._root / where).exists():

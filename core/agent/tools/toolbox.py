@@ -88,6 +88,17 @@ class Tool:
         return {"name": self.name, "description": self.description, "parameters": self.parameters}
 
 
+@dataclass(frozen=True)
+class ToolResult:
+    """What a built-in tool returns where the loop has to know more than the text."""
+
+    text: str
+    rules: str = ""
+    """A folder's conventions. They are shown once, and so stay when the text is blanked."""
+    from_outside: bool = False
+    """Someone without write access wrote some of it."""
+
+
 class _Untitled(GenerateJsonSchema):
     """A title repeats its field's name, and costs tokens in every prompt."""
 

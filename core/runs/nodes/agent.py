@@ -117,7 +117,7 @@ def surroundings(run: RunContext) -> dict[str, object]:
         "proxied": settings.network is None and workspace.shell.sandboxed,
         "installs": bool(workspace.config.setup),
         "services": workspace.shell.addresses,
-        "scratch": workspace.shell.scratch,
+        "scratch": workspace.shell.scratch.path,
         "protected": workspace.config.protected,
     }
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from prefect_gitea.agent.tools.toolbox import Toolbox
+from prefect_gitea.agent.tools.toolbox import Toolbox, ToolResult
 from prefect_gitea.errors import DeniedError
 from prefect_gitea.safety.policy import SHELL
 from prefect_gitea.verify.failure import Failure
@@ -14,9 +14,10 @@ from prefect_gitea.workspace.workspace import Workspace
 def installing_first(tools: Toolbox, workspace: Workspace) -> Toolbox:
     """Wrap the shell's tool. The command runs even if the install fails: it may be the remedy."""
 
-    def run(arguments: dict[str, Any]) -> str:
+    def run(arguments: dict[str, Any]) -> ToolResult:
         note = _install(workspace)
-        return f"{note}{tools[SHELL].run(arguments)}"
+        result: ToolResult = tools[SHELL].run(arguments)
+        return replace(result, text=note + result.text)
 
     return Toolbox(tools.name, *(replace(t, run=run) if t.name == SHELL else t for t in tools))
 

@@ -8,12 +8,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from prefect_gitea.agent.entries import MessagesSent, ToolCalled, UserMessage
-from prefect_gitea.agent.tools.issues import FROM_OUTSIDE
 from prefect_gitea.errors import DeniedError
 from prefect_gitea.runs.entries import RunOpened
 from prefect_gitea.runs.journal import Journal
 from prefect_gitea.runs.nodes.context import RunContext
-from prefect_gitea.runs.thread.posts import LEFT_OUT
 from prefect_gitea.workspace.codemap.conventions import RULE_FILES, holds_rules
 from prefect_gitea.workspace.paths import resolve
 
@@ -34,7 +32,7 @@ def protected(run: RunContext, new: Iterable[str] = ()) -> tuple[str, ...]:
 
 
 def _has_read_stranger(journal: Journal, opened: RunOpened) -> bool:
-    """A stranger can add these signs to a text, and cannot take them away."""
+    """A stranger can imitate a post's tag, and cannot take their own away."""
     texts = (
         opened.goal,
         *(heard.text for heard in journal.all(UserMessage)),
@@ -42,7 +40,7 @@ def _has_read_stranger(journal: Journal, opened: RunOpened) -> bool:
     )
     records = (called.record for called in journal.all(ToolCalled) if called.record)
     return (
-        LEFT_OUT in opened.goal
+        opened.lacks_some_of_thread
         or any(map(_STRANGERS_POST.search, texts))
-        or any(r.tool_name == "search_issues" and FROM_OUTSIDE in r.content for r in records)
+        or any(record.from_outside for record in records)
     )

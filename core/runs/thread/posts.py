@@ -11,7 +11,6 @@ from prefect_gitea.safety.hidden import visible, without_invisible
 LONGEST = 45_000
 """In characters. A longer thread loses its middle."""
 PAGE = 10_000
-LEFT_OUT = "characters are left out here. Read them with read_thread"
 MOST_ATTEMPTS = 2
 _TAG = re.compile(r"<(?=/?\s*(post|thread|attachment)\b)", re.IGNORECASE)
 
@@ -86,7 +85,8 @@ def shortened(text: str) -> str:
         return text
     head, earliest = LONGEST // 3, len(text) - LONGEST * 2 // 3
     tail = max(text.find("\n<post ", earliest, earliest + PAGE), earliest)
-    return f"{text[:head]}\n[… {tail - head:,} {LEFT_OUT}(offset={head}). …]\n{text[tail:]}"
+    gap = f"{tail - head:,} characters are left out here. Read them with read_thread(offset={head})"
+    return f"{text[:head]}\n[… {gap}. …]\n{text[tail:]}"
 
 
 def page(text: str, offset: int) -> str:

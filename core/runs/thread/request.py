@@ -25,6 +25,7 @@ def on_thread(opened: RunOpened, job: Job, thread: Thread) -> RunOpened:
     asker = asking.author if asking else None
     inline = _inline(thread, request) if request and job.pull_request and job.goal else []
     commits = {c.id: review.commit_id for review in thread.reviews for c in review.comments}
+    shown = shortened(text := whole(thread))
     goal = render(
         "runs/thread/goal",
         bot=thread.bot,
@@ -32,7 +33,7 @@ def on_thread(opened: RunOpened, job: Job, thread: Thread) -> RunOpened:
         pull=job.pull_request,
         base=job.pull_request and thread.branches.base,
         merged=job.merge_base,
-        thread=shortened(whole(thread)),
+        thread=shown,
         asker=asker if job.request else "",
         asked=opened.goal,
         sentence=bool(request and job.goal),
@@ -43,6 +44,7 @@ def on_thread(opened: RunOpened, job: Job, thread: Thread) -> RunOpened:
     )
     found = {
         "goal": goal.strip(),
+        "whole_thread": shown == text,
         "asker": asker,
         "base": thread.issue.branch if job.issue and job.repo else None,
         "inline": tuple(

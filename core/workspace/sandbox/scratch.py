@@ -3,6 +3,7 @@
 Commands can plant links and pipes there, so nothing here follows a link or waits for a writer.
 """
 
+import hashlib
 import os
 import shutil
 import stat
@@ -11,11 +12,62 @@ from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from prefect_gitea.errors import EditError
+
 MAX_BYTES = 10_000_000
 """A larger file is not read."""
 KEPT_BYTES = 20_000_000
 """What a failed attempt, or a run that is not at work, may leave there: scripts and outputs."""
 FULL_BYTES = 5_000_000
+
+
+class Scratch:
+    """A folder outside the workspace that commands may write, and that lasts for the run."""
+
+    def __init__(self, on_host: Path, workspace: Path, sandboxed: bool) -> None:
+        on_host.mkdir(exist_ok=True)
+        self.on_host = on_host
+        self.path = "/tmp" if sandboxed else str(on_host)
+        """Where commands find it. The methods take paths as commands see them."""
+        self._workspace = workspace
+
+    def holds(self, path: str) -> bool:
+        """Tell whether the path is in it. One in a workspace that lies in /tmp is not."""
+        named = Path(os.path.normpath(path))
+        return named.is_relative_to(self.path) and not named.is_relative_to(self._workspace)
+
+    def read(self, path: str) -> str:
+        try:
+            data = read(self.on_host, os.path.relpath(path, self.path))
+        except (OSError, ValueError) as error:
+            raise EditError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+        return data.decode(errors="replace")
+
+    def write(self, path: str, data: bytes) -> None:
+        name = os.path.relpath(path, self.path)
+        if "/" in name or name in (".", ".."):
+            raise EditError(f"Write the file directly in {self.path}, or use a command.")
+        try:
+            keep(self.on_host, name, data)
+        except (OSError, ValueError) as error:
+            raise EditError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
+
+    def keep_output(self, output: bytes) -> str:
+        """Write an output to a file, whose name is the same for the same output in any clone."""
+        digest = hashlib.sha256(output.replace(bytes(self._workspace), b"")).hexdigest()
+        path = f"{self.path}/output-{digest[:8]}.txt"
+        try:
+            self.write(path, output)
+        except EditError:  # a full disk, or a folder in its place
+            return ""
+        return path
+
+    def make_room(self) -> str:
+        """Free the disk for the other runs, if it is full. Returns a note for the output."""
+        if not is_full(self.on_host):
+            return ""
+        removed = ", ".join(remove_large(self.on_host)[:10])
+        return f"\n[The disk is full.{removed and f' Removed from {self.path}: {removed!a}'}]"
 
 
 def keep(scratch: Path, name: str, data: bytes) -> None:

@@ -1,7 +1,6 @@
 """Run a command so that it ends, prints a bounded amount, and leaves no process behind."""
 
 import copy
-import hashlib
 import math
 import os
 import selectors
@@ -22,7 +21,6 @@ from prefect_gitea.errors import EditError, ServiceError, StoppedError, UsageErr
 from prefect_gitea.events import CommandFinished, Emit, Notice
 from prefect_gitea.settings import Settings
 from prefect_gitea.workspace.recipe import Recipe, Service
-from prefect_gitea.workspace.sandbox import scratch
 from prefect_gitea.workspace.sandbox.bubblewrap import INIT
 from prefect_gitea.workspace.sandbox.caps import Caps
 from prefect_gitea.workspace.sandbox.environment import environment
@@ -31,6 +29,7 @@ from prefect_gitea.workspace.sandbox.jobs import Outcome as Outcome
 from prefect_gitea.workspace.sandbox.mounts import Sandbox
 from prefect_gitea.workspace.sandbox.namespace import Namespace, Wiring
 from prefect_gitea.workspace.sandbox.reaper import MARKER, Reaper, kill_group, reap
+from prefect_gitea.workspace.sandbox.scratch import Scratch
 from prefect_gitea.workspace.sandbox.session import Servers, Session
 from prefect_gitea.workspace.sandbox.toolchains import Toolchains, provide
 from prefect_gitea.workspace.sandbox.view import Origin
@@ -121,10 +120,7 @@ class Shell:
         self._namespace = namespace
         self.network = namespace.network
         self._caps = Caps(settings, sandboxed=bool(sandbox))
-        self.scratch_on_host = state / "tmp"
-        self.scratch_on_host.mkdir(exist_ok=True)
-        self.scratch = "/tmp" if sandbox else str(self.scratch_on_host)
-        """A folder outside the workspace that commands may write and that lasts for the run."""
+        self.scratch = Scratch(state / "tmp", self.root, self.sandboxed)
 
     def use(self, recipe: Recipe) -> None:
         """Give every later command the recipe's toolchains, variables and services."""
@@ -195,7 +191,7 @@ class Shell:
             elif not setup and (self._recipe.services if services is None else services):
                 wiring = stack.enter_context(self._lasting(services, offline))
             if session and wiring:
-                job = Job(self.scratch_on_host)
+                job = Job(self.scratch.on_host)
                 job.start(partial(self._launch, command, folder, setup, wiring, asked, job))
                 outcome = session.answer_of(job)
             else:
@@ -235,29 +231,8 @@ class Shell:
     def whole_output(self, outcome: Outcome) -> str:
         """The output from its kept file, or `outcome.output` if there is none to be read."""
         with suppress(EditError):
-            return self.read_scratch(outcome.log) if outcome.log else outcome.output
+            return self.scratch.read(outcome.log) if outcome.log else outcome.output
         return outcome.output
-
-    def is_scratch(self, path: str) -> bool:
-        """Whether a path, as commands see it, is in `scratch`. A workspace in /tmp is not."""
-        named = Path(os.path.normpath(path))
-        return named.is_relative_to(self.scratch) and not named.is_relative_to(self.root)
-
-    def read_scratch(self, path: str) -> str:
-        try:
-            data = scratch.read(self.scratch_on_host, os.path.relpath(path, self.scratch))
-        except (OSError, ValueError) as error:
-            raise EditError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
-        return data.decode(errors="replace")
-
-    def write_scratch(self, path: str, data: bytes) -> None:
-        name = os.path.relpath(path, self.scratch)
-        if "/" in name or name in (".", ".."):
-            raise EditError(f"Write the file directly in {self.scratch}, or use a command.")
-        try:
-            scratch.keep(self.scratch_on_host, name, data)
-        except (OSError, ValueError) as error:
-            raise EditError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
 
     def _environment(self, setup: bool) -> dict[str, str]:
         """Return a command's variables. The first call finds or fetches the toolchains."""
@@ -363,7 +338,7 @@ class Shell:
                 if job and not limit and (status := job.told()) is not None:
                     _drain(pipe, capture, wait=0)
                     log = job.open_log()
-                    note = _IN_BACKGROUND.format(log=f"{self.scratch}/{log}") if log else ""
+                    note = _IN_BACKGROUND.format(log=f"{self.scratch.path}/{log}") if log else ""
                     job.answer.set_result(outcome(status, note))
                     capture.copy_to = job.write
                     if limit := follow(math.inf, [exited], job):
@@ -396,7 +371,7 @@ class Shell:
         remark: str,
         timed_out: bool = False,
     ) -> Outcome:
-        note = (wiring.note() + remark + self._free_a_full_disk()).encode()
+        note = (wiring.note() + remark + self.scratch.make_room()).encode()
         # What `setup` prints may hold a secret that later commands are not given.
         is_kept = capture.size > SHOWN_BYTES and not setup
         return Outcome(
@@ -404,18 +379,8 @@ class Shell:
             exit_code=TIMED_OUT if timed_out else status,
             output=(capture.ends(OUTPUT_BYTES) + note).decode(errors="replace"),
             timed_out=timed_out,
-            log=self._keep(capture.ends(LOG_BYTES) + note) if is_kept else "",
+            log=self.scratch.keep_output(capture.ends(LOG_BYTES) + note) if is_kept else "",
         )
-
-    def _keep(self, output: bytes) -> str:
-        """Write an output to a file, whose name is the same for the same output in any clone."""
-        digest = hashlib.sha256(output.replace(bytes(self.root), b"")).hexdigest()
-        path = f"{self.scratch}/output-{digest[:8]}.txt"
-        try:
-            self.write_scratch(path, output)
-        except EditError:  # a full disk, or a folder in its place
-            return ""
-        return path
 
     def _follow(
         self,
@@ -447,13 +412,6 @@ class Shell:
                     if not capture.read(pipe):
                         selector.unregister(pipe)
         return self._time_limit
-
-    def _free_a_full_disk(self) -> str:
-        """Make room for the other runs, if there is none. Returns a note for the output."""
-        if not scratch.is_full(self.scratch_on_host):
-            return ""
-        removed = ", ".join(scratch.remove_large(self.scratch_on_host)[:10])
-        return f"\n[The disk is full.{removed and f' Removed from {self.scratch}: {removed!a}'}]"
 
     def _raise_if_stopped(self) -> None:
         if self._stop.is_set():

@@ -2,8 +2,9 @@ import random
 
 import pytest
 
-from prefect_gitea import Message, ToolCall
-from prefect_gitea.agent.tools.reading import HEADING
+from prefect_gitea import Message, Reply, ToolCall
+from prefect_gitea.agent.calls import CallRecord
+from prefect_gitea.agent.loop import Transcript
 from prefect_gitea.agent.trimming import MOST_OUTPUT, REMOVED, fitted, tokens_in
 
 OPENING = [Message(role="system", content="r" * 3000), Message(role="user", content="g" * 3000)]
@@ -66,7 +67,12 @@ def test_a_comment_outlasts_even_the_newest_output():
     assert [message for message in kept if message in asked] == asked and size(kept) <= 8000
 
 
-def test_a_folders_rules_outlast_the_result_that_showed_them():
-    rules = f"{HEADING}web/, from web/AGENTS.md]\nUse tabs."
-    kept = fitted([*OPENING, *turn(1, "o" * 9000 + rules), *turn(2, "o" * 9000)], 7000)
-    assert kept[3].content == REMOVED + rules
+def test_a_folders_rules_outlast_the_result_that_showed_them_and_their_likeness_does_not():
+    rules = "\n\n[Conventions for the files below web/, from web/AGENTS.md]\nUse tabs."
+    reply = Reply(tool_calls=(ToolCall(id="1", name="read"), ToolCall(id="2", name="read")))
+    shown = CallRecord("1", "read", "o" * 4500, False, 1, rules)
+    quoted = CallRecord("2", "read", "o" * 4500 + rules, False, 1)
+    messages = Transcript(tuple(OPENING)).after(reply, [shown, quoted]).messages
+    assert messages[3].content == "o" * 4500 + rules
+    kept = fitted([*messages, *turn(2, "o" * 9000)], 7000)
+    assert [kept[3].content, kept[4].content] == [REMOVED + rules, REMOVED]

@@ -49,7 +49,12 @@ def bench_at(root, notify=print, **flags):
 @pytest.fixture
 def use(root):
     with bench_at(root) as bench:
-        yield lambda name, **arguments: bench.tools[name].run(arguments)
+
+        def use(name, **arguments):
+            result = bench.tools[name].run(arguments)
+            return result if isinstance(result, str) else result.text + result.rules
+
+        yield use
 
 
 def test_without_a_shell_the_tools_only_read(root):
@@ -80,19 +85,19 @@ def test_a_search_can_show_context_and_says_how_much_it_left_out(use):
 def test_the_file_tools_reach_a_long_output_and_the_scratch_folder(root, home, sandbox):
     settings = Settings.load({"sandbox": sandbox})
     with open_shell(root, home / "state", settings, threading.Event(), print) as shell:
-        tools, script = coding_tools(root, shell, scope=[]), f"{shell.scratch}/try.sh"
+        tools, script = coding_tools(root, shell, scope=[]), f"{shell.scratch.path}/try.sh"
         tools["write"].run({"path": script, "content": "seq 5\n"})
         tools["edit"].run({"path": script, "old": "5", "new": "50000"})
-        shown = tools["bash"].run({"command": f"sh {script}"})
+        shown = tools["bash"].run({"command": f"sh {script}"}).text
         assert len(shown) < 8200 and shown.endswith("\n50000\n[exit status 0]")
         first, log = re.search(r"Lines (\d+)-.* in (.*)\]", shown).groups()
-        assert tools["read"].run({"path": log, "offset": int(first)}).startswith(f"{first}\n")
-        assert tools["read"].run({"path": str(root / "main.py")}) == "one\ntwo\nthree\n"
-        shell.run(f"ln -s {root.parent} {shell.scratch}/up")
+        assert tools["read"].run({"path": log, "offset": int(first)}).text.startswith(f"{first}\n")
+        assert tools["read"].run({"path": str(root / "main.py")}).text == "one\ntwo\nthree\n"
+        shell.run(f"ln -s {root.parent} {shell.scratch.path}/up")
         with pytest.raises(EditError, match="Cannot read"):
-            tools["read"].run({"path": f"{shell.scratch}/up/outside.txt"})
+            tools["read"].run({"path": f"{shell.scratch.path}/up/outside.txt"})
         with pytest.raises(EditError, match="directly in"):
-            tools["write"].run({"path": f"{shell.scratch}/up/outside.txt", "content": ""})
+            tools["write"].run({"path": f"{shell.scratch.path}/up/outside.txt", "content": ""})
 
 
 @pytest.mark.parametrize(
@@ -260,7 +265,7 @@ def test_git_works_in_a_worktree_with_the_default_sandbox(root):
     with Workbench(root, Settings.load(), threading.Event(), print) as bench:
         bench.enter_worktree()
         output = bench.tools["bash"].run({"command": "touch new && git status --porcelain"})
-    assert output == "?? new\n[exit status 0]"
+    assert output.text == "?? new\n[exit status 0]"
 
 
 def test_a_worktree_works_from_a_folder_inside_the_repository(root):

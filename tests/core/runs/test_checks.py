@@ -15,7 +15,6 @@ from prefect_gitea.frontend import Frontend
 from prefect_gitea.runs.checks import (
     baseline_failure,
     describe_check,
-    quick_failure,
     run_baseline,
     verify,
 )
@@ -289,8 +288,6 @@ def test_quick_checks_run_first_and_every_failure_goes_back(start):
     failure = refusal(run, {"tax.py": "import os\nRATE = 2\n"})
     assert "`os` imported but unused" in failure.output and "assert 2 == 1" in failure.output
     assert statuses(run) == [("lint", "failed"), ("unit", "failed"), ("e2e", "left to CI")]
-    assert "test_rate" not in str(quick_failure(run)) and "`os`" in str(quick_failure(run))
-    assert quick_failure(run, without=run.journal.patches()[-1]) is None
 
 
 def test_an_old_finding_is_known_on_another_line_and_a_new_one_goes_back(start):

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.commands
 
 def test_junk_in_tmp_goes_with_a_failed_attempt_and_the_rest_with_the_process(tmp_path):
     with opened(checkout(tmp_path, {"a": "a"}), sandbox="off", attempts=1) as run:
-        tmp = run.workspace.shell.scratch_on_host
+        tmp = run.workspace.shell.scratch.on_host
         fill = f"cd {tmp}; mkdir {{0}}; head -c 25000000 /dev/urandom > {{0}}/data"
         nodes = (
             command("fetch", fill.format("download")),

@@ -166,7 +166,9 @@ def test_a_search_ranks_by_words_in_common_and_stays_in_its_repository(gitea, na
     repo.call("issue_edit_issue", index=1, state="closed")
     for title in ("Export is slow", "Dark theme", "No header in my export"):
         open_issue(repo, title)
-    search = IssueSearch(gitea, name, own=4).search_issues
+
+    def search(query):
+        return IssueSearch(gitea, name, own=4).search_issues(query).text
 
     found = eventually(lambda: "#2" in (text := search("CSV export, header?")) and text, 20)
     assert found.splitlines() == [

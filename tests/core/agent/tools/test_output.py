@@ -45,11 +45,11 @@ def test_the_model_is_told_where_output_is_cut():
 
 def test_one_edit_makes_the_replacements_that_fit_and_names_the_others(tmp_path):
     (file := tmp_path / "a.py").write_text("a = 1\nb = 2\n")
-    shell = SimpleNamespace(is_scratch=lambda _: False, keeps_background=False)
+    shell = SimpleNamespace(scratch=SimpleNamespace(holds=lambda _: False), keeps_background=False)
     tool = coding_tools(tmp_path, shell)["edit"]
 
     def edit(old, new, *more):
-        return tool.run({"path": "a.py", "old": old, "new": new, "more": more})
+        return tool.run({"path": "a.py", "old": old, "new": new, "more": more}).text
 
     assert edit("a = 1", "a = [", ["b = 2", "2]"]) == "Edited a.py."  # Only the end must parse.
     with pytest.raises(EditError, match=r"(?s)^Replacement 2: .*absent.*other replacements are"):

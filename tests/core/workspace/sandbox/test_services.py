@@ -175,7 +175,7 @@ def test_a_background_job_is_capped(shell):
     with shell(command_processes=10).session() as session:
         session.run("(sleep 1; for i in $(seq 20); do sleep 100 & done; wait) &")
         deadline = time.monotonic() + 20
-        while "10 processes" not in session.read_scratch("/tmp/background-1.log"):
+        while "10 processes" not in session.scratch.read("/tmp/background-1.log"):
             assert time.monotonic() < deadline
             time.sleep(0.05)
 

@@ -212,8 +212,8 @@ def test_a_long_output_is_kept_whole_where_commands_can_read_it(shell):
     assert opened.run(f"sed -n 9000p {outcome.log}").output == "9000\n"
     assert opened.run("seq 20000").log == outcome.log != opened.run("seq 20001").log
     assert not opened.run("seq 10").log and not opened.run("seq 20000", setup=True).log
-    opened.run(f"echo note > {opened.scratch}/note")
-    assert (opened.scratch_on_host / "note").read_text() == "note\n"
+    opened.run(f"echo note > {opened.scratch.path}/note")
+    assert (opened.scratch.on_host / "note").read_text() == "note\n"
 
 
 @pytest.mark.parametrize("plant", ["ln -s {other}", "mkfifo", "mkdir"])
