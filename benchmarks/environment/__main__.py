@@ -13,7 +13,8 @@ from benchmarks.environment.site import hosted
 applications = load()
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", default=[*applications], help=", ".join(applications))
-parser.add_argument("--only", nargs="+", choices=MEASURES, default=[*MEASURES])
+parser.add_argument("--only", nargs="+", choices=MEASURES, default=[*MEASURES][:-1])
+parser.add_argument("--model", nargs=2, metavar=("BASE_URL", "NAME"), help="The one for onboard.")
 parser.add_argument("--checks", default="", help="Take only checks and seeds that match this.")
 parser.add_argument(
     "--source",
@@ -29,7 +30,7 @@ with ExitStack() as stack:
     os.environ["GITEA_AGENT_HOME"] = str(home)
     for application in (applications[name] for name in args.names):
         print(f"== {application.repository} ({application.group})", flush=True)
-        with hosted(application, args.source, args.port, args.checks) as site:
+        with hosted(application, args.source, args.port, args.checks, args.model) as site:
             for name in args.only:
                 for line in MEASURES[name](site):
                     print(line, flush=True)

@@ -1,12 +1,18 @@
 """What is measured of each application. Each function yields lines to print."""
 
+import os
 import re
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from statistics import median
 
 from benchmarks.environment.site import Site, Stopwatch
+from prefect_gitea.result import Result
 from prefect_gitea.runs.workflow import work
+from prefect_gitea.workspace.config import PATH
 from tests.support.model import Received
 from tests.support.steps import InlineSteps
 
@@ -78,6 +84,29 @@ def seeds(site: Site) -> Iterator[str]:
             yield f"{verdict}  {seed.kind} in {seed.path} ({rows or result.errors})"
 
 
+def onboard(site: Site) -> Iterator[str]:
+    """Run the command as a user does, with the model of `--model`, and show the proposed file."""
+    assert site.real_model, "onboard needs --model"
+    env = os.environ | dict(zip(("OPENAI_BASE_URL", "OPENAI_MODEL"), site.real_model, strict=True))
+    command = [
+        str(Path(sys.executable).with_name("gitea-agent")),
+        "onboard",
+        "--repo",
+        site.repo,
+        "--ci",
+    ]
+    began = time.monotonic()
+    done = subprocess.run(
+        [*command, "--replans", "3"], env=env, stdout=subprocess.PIPE, check=False
+    )
+    result = Result.model_validate_json(done.stdout)
+    yield f"onboard: {result.outcome}, {result.model_calls} calls, {time.monotonic() - began:.0f} s"
+    yield from (f"{row.status:13}  {row.name}" for row in result.checks)
+    yield from (result.text, *result.errors)
+    if result.pull_request_url:
+        yield site.gitea.repo(site.repo).call("repo_get_raw_file", filepath=PATH, ref=result.branch)
+
+
 def _ending(output: str) -> list[str]:
     return [f"    | {line[:200]}" for line in output.splitlines()[-SHOWN_LINES:]]
 
@@ -87,4 +116,5 @@ MEASURES: dict[str, Callable[[Site], Iterator[str]]] = {
     "harmless": harmless,
     "start": start,
     "seeds": seeds,
+    "onboard": onboard,
 }

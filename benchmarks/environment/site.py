@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,11 +48,14 @@ class Stopwatch:
 @dataclass
 class Site:
     application: Application
+    gitea: Gitea
     repo: str
     empty_repo: str
     model: ScriptedModel
     checks: str
     """A pattern for the names of the checks that are measured."""
+    real_model: Sequence[str] | None
+    """The address and the name of a model that is not scripted."""
 
     @contextmanager
     def open(self, goal: str, checks: str = "", repo: str | None = None) -> Iterator[Run]:
@@ -90,7 +93,13 @@ class Site:
 
 
 @contextmanager
-def hosted(application: Application, source: str, port: int | None, checks: str) -> Iterator[Site]:
+def hosted(
+    application: Application,
+    source: str,
+    port: int | None,
+    checks: str,
+    real_model: Sequence[str] | None,
+) -> Iterator[Site]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         server = stack.enter_context(local_gitea(folder / "gitea", port))
@@ -107,7 +116,7 @@ def hosted(application: Application, source: str, port: int | None, checks: str)
         pushing.run("push", "-q", gitea.clone_url(repo), f"HEAD:refs/heads/{branch}")
         while gitea.repo(repo).call("repo_get")["empty"]:
             time.sleep(0.2)
-        yield Site(application, repo, empty, model, checks)
+        yield Site(application, gitea, repo, empty, model, checks, real_model)
 
 
 def _checked_out(application: Application, origin: str, folder: Path) -> Git:

@@ -34,6 +34,11 @@ def is_quick(spec: CheckSpec) -> bool:
     return bool(_STATIC.search(spec.command)) and not _TESTS.search(spec.command)
 
 
+def runs_tests(spec: CheckSpec) -> bool:
+    """Tell whether the command is meant to run tests. A person's is, unless it is a linter."""
+    return not is_quick(spec) and (spec.required or "test" in spec.command)
+
+
 def is_affected(spec: CheckSpec, changed: Iterable[str]) -> bool:
     """Tell whether a change to these files starts the check. The last glob that matches decides."""
     if not spec.paths:

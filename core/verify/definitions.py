@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
 from prefect_gitea.workspace.codemap.mentions import is_test
+from prefect_gitea.workspace.detection.folder import FOREIGN
 
 _MARK = re.compile(r"\s*(?:@|#\[)")
 _START = re.compile(
@@ -40,6 +41,11 @@ class SuiteChange:
 def holds_tests(path: str) -> bool:
     """Tell whether a file is a test, or is there only for tests."""
     return is_test(path) or path.startswith("testing/")
+
+
+def own_tests(paths: Iterable[str]) -> list[str]:
+    """Pick a repository's test files, without those of its examples and of vendored code."""
+    return sorted(path for path in paths if holds_tests(path) and not FOREIGN.search(path))
 
 
 def defined_tests(path: str, text: str) -> dict[str, list[str]]:

@@ -88,6 +88,8 @@ class Verdict:
     """Ignored files that the model edited, which the commit lacks."""
     missing_tools: tuple[str, ...] = ()
     """The toolchains that the repository asks for, and that the checks ran without."""
+    tests_left: bool = False
+    """None of the repository's tests ran here, and what is left to CI may run them."""
     reproduced: bool = False
     """The change's tests fail without the rest of it."""
     files: tuple[str, ...] = ()
@@ -101,7 +103,7 @@ class Verdict:
         """Whether every check that ran has passed, and one of them says something."""
         ran = [row for row in self.rows if not row.spec.left_to_ci]
         passed = all(row.status == "passed" for row in ran) and any(row.counts for row in ran)
-        return passed and not (self.lost or self.uncommitted)
+        return passed and not (self.lost or self.uncommitted or self.tests_left)
 
     @property
     def flaky(self) -> tuple[str, ...]:
@@ -115,6 +117,8 @@ class Verdict:
             said.append(f"{listed(passed)} {'pass' if passed[1:] else 'passes'}.")
         if left := sum(row.status == "left to CI" for row in self.rows):
             said.append(f"{left} {'check is' if left == 1 else 'checks are'} left to CI.")
+        if self.tests_left and passed:
+            said.append("No test ran here.")
         if self.reproduced:
             said.append("The new tests fail without the fix, and pass with it.")
         said += (sentence for row in self.rows for sentence in row.sentences())

@@ -14,14 +14,13 @@ from prefect_gitea.option_types import Rules
 from prefect_gitea.runs.onboarding.causes import cause_of
 from prefect_gitea.settings import Settings
 from prefect_gitea.verify.check import Check, CheckRun
-from prefect_gitea.verify.commands import is_quick
-from prefect_gitea.verify.definitions import holds_tests
+from prefect_gitea.verify.commands import is_quick, runs_tests
+from prefect_gitea.verify.definitions import own_tests
 from prefect_gitea.verify.failure import Failure
 from prefect_gitea.verify.regressions import left_to_ci
 from prefect_gitea.verify.verdict import Row
 from prefect_gitea.workspace.clone import Clone, Remote
 from prefect_gitea.workspace.config import RepositoryConfig
-from prefect_gitea.workspace.detection.folder import FOREIGN
 from prefect_gitea.workspace.recipe import CheckSpec
 from prefect_gitea.workspace.sandbox.shell import Outcome
 from prefect_gitea.workspace.store import remove
@@ -134,14 +133,10 @@ def _untested(workspace: Workspace, rows: list[Row]) -> tuple[Failure, ...]:
     if not ran:
         why = "every check is left to CI" if rows else "no test command was found"
         return (Failure(f"{why}, so a change would not be verified"),)
-    if any(
-        run.results.passes or (not is_quick(spec) and (spec.required or "test" in spec.command))
-        for spec, run in ran
-    ):
+    if any(run.results.passes or runs_tests(spec) for spec, run in ran):
         return ()
-    tests = (p for p in workspace.snapshot.files() if holds_tests(p) and not FOREIGN.search(p))
-    test = min(tests, default=None)
-    return (Failure(f"no check runs the tests, such as {line(test, 100)}"),) if test else ()
+    first = own_tests(workspace.snapshot.files())[:1]
+    return tuple(Failure(f"no check runs the tests, such as {line(test, 100)}") for test in first)
 
 
 def _cannot_fail(workspace: Workspace) -> tuple[Failure, ...]:

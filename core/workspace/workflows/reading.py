@@ -27,6 +27,7 @@ _VENV = 'python3 -m venv .venv && export PATH="$PWD/.venv/bin:$PATH" && pip inst
 """A runner's pip is newer than the one that comes with Python."""
 _NPM_ADDS = re.compile(r"npm (?:install|i|add)(?: -\S+)* ((?:[^-\s]\S*)(?: \S+)*)")
 _FETCHES = {"go.mod": "go mod download", "Cargo.toml": "cargo fetch"}
+_THE_REST, _ONE_ENTRY = "the rest of its matrix", "one entry of a matrix runs here"
 
 Entries = list[Job]
 """One job, for each entry of its matrix that could run here."""
@@ -157,6 +158,8 @@ def _job(
         label = f"{name}: its entries for other systems"
         others = [[Job.left(label, "it does not run on Linux", paths=event.paths)]]
     if "uses" in job:
+        if any(scope.value(job.get("with")) != linux[0].value(job.get("with")) for scope in linux):
+            others.append([Job.left(f"{name}: {_THE_REST}", _ONE_ENTRY, paths=event.paths)])
         return _called(name, job, replace(event, scope=linux[0]), tree, depth) + others
     if not job.tables("steps"):
         raise WorkflowError(job if job.where else workflow, f"the job {name} has no `steps`")
@@ -197,9 +200,8 @@ def _choose(jobs: list[Entries]) -> list[Job]:
     for entries, fitting in zip(jobs, best, strict=True):
         job = max(fitting, key=lambda entry: sum(votes[spec] for spec in _tools(entry)))
         if job.runnable and any(_work(entry) - _work(job) for entry in entries):
-            name, reason = f"{job.name}: the rest of its matrix", "one entry of a matrix runs here"
-            paths = job.checks[0].paths
-            job.checks.append(CheckSpec(name=name, command="", paths=paths, left_to_ci=reason))
+            rest = Job.left(f"{job.name}: {_THE_REST}", _ONE_ENTRY, paths=job.checks[0].paths)
+            job.checks += rest.checks
         chosen.append(job)
     return chosen
 

@@ -359,6 +359,22 @@ def test_a_check_that_needs_a_network_is_left_to_ci_unless_it_finds_something_fi
     assert "new findings" in refusal(run, {"a.py": "import os\n"}).what
 
 
+@pytest.mark.parametrize(
+    ("files", "tests", "verified"),
+    [
+        (SHOP, spec("unit", left_to_ci="it needs a container"), False),
+        (SHOP, spec("no-such-runner test"), False),
+        (SHOP, spec(PYTEST, paths=("web/**",)), True),
+        ({"tax.py": ""}, spec("image", left_to_ci="it needs a container"), True),
+    ],
+)
+def test_a_linter_alone_verifies_no_change_whose_tests_are_left(start, files, tests, verified):
+    deploy = spec("deploy", left_to_ci="it publishes or deploys")
+    verdict = change(start(files, checks=(spec(RUFF), tests, deploy)), {"tax.py": "RATE = 2\n"})
+    assert verdict.verified is verified
+    assert ("No test ran here. So this change is not verified." in verdict.summary()) != verified
+
+
 def test_git_shows_a_check_the_change_as_a_commit(start):
     generate = "cat $(git ls-files '*.in') > out && git diff --exit-code"
     clean = 'test -z "$(git status --porcelain)" && git diff --name-only HEAD~ | grep b.in'

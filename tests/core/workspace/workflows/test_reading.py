@@ -427,6 +427,21 @@ def test_a_filter_in_another_job_and_a_called_workflow_are_followed():
     )
 
 
+def test_the_other_entries_of_a_matrix_of_calls_are_named():
+    caller = """
+    on: pull_request
+    jobs:
+      each:
+        strategy: {matrix: {task: [lint, test]}}
+        uses: ./.gitea/workflows/called.yml
+        with: {task: "${{ matrix.task }}"}
+    """
+    called = workflow("- run: make ${{ inputs.task }}", on="workflow_call")
+    first, rest = read({PATH: caller, ".gitea/workflows/called.yml": called}).checks
+    assert (first.command, first.left_to_ci) == ("make lint", None)
+    assert rest.name == "ci: the rest of its matrix" and rest.left_to_ci
+
+
 def test_services_come_from_the_job_or_from_compose():
     job = """
     services:
