@@ -21,7 +21,7 @@ from tests.support.model import Said, call
 from tests.support.runs import checkout
 
 pytestmark = pytest.mark.usefixtures("prefect")
-PAGE = Path(__file__).parents[2] / "docs/prompt.md"
+PAGE = Path(__file__).parents[2] / "docs/tools.md"
 
 
 @pytest.fixture(autouse=True)
@@ -191,9 +191,9 @@ def test_run_plan_is_a_subflow_whose_tokens_count(model, folder):
 @pytest.mark.slow
 def test_the_examples_in_the_manual_run(model, capsys):
     model.script([call("stock", part="bolt"), call("scrap", part="bolt")], call("ls"), "Twelve")
+    page, _ = PAGE.read_text().split("\n## Call Gitea\n")
     code, shown = (
-        "".join(re.findall(rf"```{kind}\n(.*?)```", PAGE.read_text(), re.S))
-        for kind in ("python", "text")
+        "".join(re.findall(rf"```{kind}\n(.*?)```", page, re.S)) for kind in ("python", "text")
     )
     exec(code, {})
     assert shown and capsys.readouterr().out == shown

@@ -33,7 +33,7 @@ def test_the_examples_in_the_manual_run(prefect, gitea_env, model, capsys, tmp_p
     LLM.resolve(Settings.load()).save(block)
     again = call("issue_create_issue", title="Crash on start", labels=["urgent"])
     model.script([call("issue_create_label", name="urgent", color="#ff0000"), again], "Done.")
-    page = (Path(__file__).parents[2] / "docs/actions.md").read_text()
+    _, page = (Path(__file__).parents[2] / "docs/tools.md").read_text().split("\n## Call Gitea\n")
     page = re.sub('"(forge|helper)"', f'"{block}"', page).replace("acme", unique("acme"))
     script = tmp_path / "examples.py"
     script.write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))

@@ -112,7 +112,7 @@ def test_mcp_tools_pass_the_policy_redaction_and_journal_and_a_dead_server_is_na
 
 
 def test_the_servers_of_the_manual_load_and_reach_a_served_run():
-    page = (Path(__file__).parents[4] / "docs/prompt.md").read_text()
+    page = (Path(__file__).parents[4] / "docs/tools.md").read_text()
     table = tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.S)[1])
     settings = Settings.load({"mcp_server": table["mcp-server"]})
     assert [s.variables for s in settings.mcp_server] == [("TRACKER_TOKEN",), ("DOCS_TOKEN",)]
