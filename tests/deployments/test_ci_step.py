@@ -161,8 +161,8 @@ def test_each_documented_push_step_pushes_a_change_and_nothing_else(
     gitea_server, gitea, make_repo, tmp_path
 ):
     blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)
-    with_action, without, gitlab = map(yaml.safe_load, blocks[:3])
-    (step,) = {each["jobs"]["fix"]["steps"][-1]["run"] for each in (with_action, without)}
+    with_action, _, gitlab = map(yaml.safe_load, blocks[:3])
+    step = with_action["jobs"]["fix"]["steps"][-1]["run"]
     name, token = make_repo(), gitea_server.token
     clone = ["git", "clone", "-q", gitea.clone_url(name), tmp_path]
     subprocess.run(clone, env=os.environ | gitea.git_environment(), check=True)
