@@ -8,7 +8,6 @@ import threading
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
-from itertools import count
 
 import httpx
 from prefect import get_client
@@ -23,12 +22,12 @@ from prefect_gitea.llm.messages import Usage
 from prefect_gitea.retry import with_retries
 from prefect_gitea.tasks.events import emit_here
 from prefect_gitea.tasks.lease import can_reschedule
+from prefect_gitea.tasks.paging import every
 
 PREFIX = "gitea-agent-tokens-"
 MOST_SLOTS = 2_100_000_000
 """PostgreSQL keeps the count in 32 bits."""
 LONGEST_PAUSE = 30
-PAGE = 200
 
 
 class DailyBudget:
@@ -107,11 +106,8 @@ def _count(client: SyncPrefectClient, name: str) -> int:
     with suppress(ObjectAlreadyExists):
         new = GlobalConcurrencyLimitCreate(name=name, limit=MOST_SLOTS)
         client.create_global_concurrency_limit(new)
-    names: list[str] = []
-    for offset in count(step=PAGE):
-        if not (page := client.read_global_concurrency_limits(PAGE, offset)):
-            break
-        names += (each.name for each in page if each.name.startswith(PREFIX))
+    limits = every(client.read_global_concurrency_limits)
+    names = [each.name for each in limits if each.name.startswith(PREFIX)]
     yesterday = f"{PREFIX}{_today() - timedelta(days=1)}"  # A worker's clock may still be there.
     for old in (each for each in names if each < yesterday):
         with suppress(ObjectNotFound):

@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from itertools import count
-from typing import Any, Self
+from functools import partial
+from typing import Self
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, LogFilter
+from prefect.client.schemas.filters import FlowRunFilter, LogFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.sorting import FlowRunSort
 
 from prefect_gitea.tasks.journal import TAG
 from prefect_gitea.tasks.lease import COST, JOURNAL, PULL_REQUEST, REPO, TOKENS
+from prefect_gitea.tasks.paging import every
 from prefect_gitea.tasks.prompts import read_prompts
 
-PAGE = 200
 _AWAITED = {"plan": "Its plan waits for approval.", "question": "Its question waits for an answer."}
 """By the start of a pause's key. Prefect gives a pause no message."""
 
@@ -85,25 +85,13 @@ class Line:
 
 def listed(client: SyncPrefectClient) -> Iterator[Listed]:
     """Yield our flow runs, the latest first. A schedule's ticks that are not due are left out."""
-    wanted: dict[str, Any] = {"tags": {"all_": [TAG]}}
-    flows, seen = dict[UUID, str](), set[UUID]()
-    for offset in count(step=PAGE):
-        page = client.read_flow_runs(
-            flow_run_filter=FlowRunFilter.model_validate(wanted),
-            sort=FlowRunSort.EXPECTED_START_TIME_DESC,
-            offset=offset,
-            limit=PAGE,
-        )
-        if unknown := {run.flow_id for run in page} - flows.keys():
-            named = FlowFilter.model_validate({"id": {"any_": list(unknown)}})
-            flows |= {flow.id: flow.name for flow in client.read_flows(flow_filter=named)}
-        for run in page:
-            row = Listed.of(run, flows.get(run.flow_id, ""))
-            if run.id not in seen and not (run.auto_scheduled and row.time > datetime.now(UTC)):
-                seen.add(run.id)  # A new run moves the pages.
-                yield row
-        if len(page) < PAGE:
-            return
+    ours = FlowRunFilter.model_validate({"tags": {"all_": [TAG]}})
+    order = FlowRunSort.EXPECTED_START_TIME_DESC
+    flows = {flow.id: flow.name for flow in every(partial(client.read_flows, flow_run_filter=ours))}
+    for run in every(partial(client.read_flow_runs, flow_run_filter=ours, sort=order)):
+        row = Listed.of(run, flows.get(run.flow_id, ""))
+        if not (run.auto_scheduled and row.time > datetime.now(UTC)):
+            yield row
 
 
 def linked(rows: Sequence[Listed]) -> list[Listed]:
@@ -135,12 +123,12 @@ def opened_pull(row: Listed) -> bool:
 
 def read_story(client: SyncPrefectClient, run: UUID, prompts: bool = False) -> list[Line]:
     """Return the flow run's log in order, and with `prompts` all that its models were sent."""
-    own, lines = LogFilter.model_validate({"flow_run_id": {"any_": [run]}}), list[Line]()
-    only, tasks = FlowRunFilter.model_validate({"id": {"any_": [run]}}), dict[UUID | None, str]()
-    while found := client.read_task_runs(flow_run_filter=only, offset=len(tasks), limit=PAGE):
-        tasks |= {task.id: task.name for task in found}
-    while logs := client.read_logs(own, limit=PAGE, offset=len(lines)):
-        lines += [Line(log.timestamp, tasks.get(log.task_run_id, ""), log.message) for log in logs]
+    own = LogFilter.model_validate({"flow_run_id": {"any_": [run]}})
+    only = FlowRunFilter.model_validate({"id": {"any_": [run]}})
+    task_runs = every(partial(client.read_task_runs, flow_run_filter=only))
+    tasks: dict[UUID | None, str] = {task.id: task.name for task in task_runs}
+    logs = every(partial(client.read_logs, own))
+    lines = [Line(log.timestamp, tasks.get(log.task_run_id, ""), log.message) for log in logs]
     if prompts:
         kept = read_prompts(client, run)
         lines += [Line(time, task, f"The model is sent:\n{text}") for time, task, text in kept]

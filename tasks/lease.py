@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -41,13 +42,13 @@ from prefect_gitea.tasks.liveness import (
     settle,
 )
 from prefect_gitea.tasks.outage import client_retries, retry_prefect
+from prefect_gitea.tasks.paging import every
 from prefect_gitea.tasks.storage import RunStorage
 
 LOOK_SECONDS = 2
 RENEW_SECONDS = 10
 TRUSTED_SECONDS = 5
 """How long after a look the lease counts as valid. It is far from lapsing by then."""
-PAGE = 200
 
 RENEWED = "gitea-agent/renewed"
 TOKENS = "gitea-agent/tokens"
@@ -285,13 +286,7 @@ class Lease:
         wanted = FlowRunFilter.model_validate(
             {"state": states | {"name": {"not_any_": ["Suspended"]}}}
         )
-        offset = 0
-        while True:
-            page = self._client.read_flow_runs(flow_run_filter=wanted, offset=offset, limit=PAGE)
-            yield from page
-            offset += PAGE
-            if len(page) < PAGE:
-                return
+        return every(partial(self._client.read_flow_runs, flow_run_filter=wanted))
 
 
 _active: ContextVar[Lease] = ContextVar("lease")
