@@ -4,6 +4,8 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from prefect_gitea.cli import reference
 from prefect_gitea.deployments.definitions import configured_schedules
 from prefect_gitea.flows.served.campaign import campaign
@@ -29,6 +31,7 @@ def test_the_plan_and_the_repository_settings_load(tmp_path):
     assert "migrations/" in RepositoryConfig.load(tmp_path).protected
 
 
+@pytest.mark.slow
 def test_the_nightly_flow_opens_a_pull_request(prefect, gitea_env, make_repo, model):
     model.respond, repo, names = fixing, make_repo(BUGS), {}
     exec(example("docs/run.md", "python").replace("acme/api", repo), names)

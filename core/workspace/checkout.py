@@ -261,10 +261,12 @@ class Checkout:
 
     def _stage(self, git: Git, paths: Sequence[str]) -> None:
         gone = {path for path in paths if not version_of(git.root / path)}
-        lfs.require_for(git, present := set(paths) - gone)
+        if present := set(paths) - gone:
+            lfs.require_for(git, present)
         if gone:
             git.run("update-index", "--force-remove", "-z", "--stdin", stdin=gone)
-        git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=present)
+        if present:
+            git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=present)
 
     def knows_user(self) -> bool:
         """Whether git is told who commits."""

@@ -154,6 +154,7 @@ def test_the_temporary_server_has_a_password_and_ends_with_the_command(project, 
         os.kill(int(pid), 0)
 
 
+@pytest.mark.slow
 def test_doctor_says_how_to_mend_each_fault(prefect, gitea_env, bot, model, monkeypatch):
     model.script(call("clock"), "Noon")
     monkeypatch.setenv("GITEA_ACCESS_TOKEN", bot.token)

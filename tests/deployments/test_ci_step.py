@@ -78,6 +78,7 @@ def start(checkout, tmp_path):
     return start
 
 
+@pytest.mark.slow
 def test_text_stays_text_on_its_way_in_and_out(start, checkout, model, prefect):
     prompt = "--help `touch a` $(touch b) \"quoted\" 'too' $HOME\nand a second line"
     answer = "Done: é.\n\nEOF\nsuccess=false\nmore<<EOF\n::set-output name=more::1\n x ##[error]no"

@@ -51,6 +51,7 @@ def test_each_option_reaches_the_workers_or_is_named(client, tmp_path, monkeypat
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run_command", [None, "python -m prefect.engine"])
 def test_what_the_user_set_on_a_deployment_stays(client, run_command):
     solve = deploy(Settings(attempts=5), pool := unique("pool"))["solve"]
@@ -79,6 +80,7 @@ def test_what_the_user_set_on_a_deployment_stays(client, run_command):
     assert after.job_variables["stream_output"] is False
 
 
+@pytest.mark.slow
 def test_a_deleted_pool_gets_its_deployments_back(client):
     deploy(Settings(), pool := unique("pool"))
     client.delete_work_pool(pool)

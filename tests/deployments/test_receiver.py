@@ -348,6 +348,7 @@ def test_a_wrong_schedule_is_named(prefect, wrong):
         deploy(Settings.load({"schedule": [json.dumps(job)]}), unique("pool"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slug", [None, "by-hand"])
 def test_a_schedule_from_the_ui_stays_and_one_that_left_the_config_file_goes(client, pool, slug):
     def deployed_with(*names):

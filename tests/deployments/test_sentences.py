@@ -114,6 +114,7 @@ def test_a_waiting_plan_hears_sentences_and_only_the_command_approves_it(receive
     assert (len(issue.statuses()), len(model.requests)) == (1, 3)
 
 
+@pytest.mark.slow
 def test_an_intent_starts_the_run_of_its_command(receiver, repo, model):
     pull = open_pull(repo, {"a.txt": "a\n"})
     head, base = pull.head(), commit(repo, {"b.txt": "b\n"}, branch="main")

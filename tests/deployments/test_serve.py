@@ -173,6 +173,7 @@ def test_the_local_prefect_server_wants_its_password(site):
     assert httpx.post(f"{site.ui}/api/flow_runs/filter").status_code == 401
 
 
+@pytest.mark.slow
 def test_an_issue_with_label_assignee_and_mention_makes_one_offline_run(site, repo, client):
     offline = "grep -q new note.txt && test $(grep -c : /proc/net/dev) = 1"
     offline += " && ! env | grep -i gitea_agent_served"
@@ -219,6 +220,7 @@ def test_a_served_run_has_the_tool_of_an_installed_extension(site, repo):
     assert site.model.requests[1].messages[-1]["content"] == "ordered bolt"
 
 
+@pytest.mark.slow
 def test_a_requested_review_is_posted(site, repo):
     comment = {"path": "more.txt", "line": 1, "body": "Say more."}
     site.model.respond = lambda _: {"summary": "Too short.", "comments": [comment]}

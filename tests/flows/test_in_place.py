@@ -78,6 +78,7 @@ def test_repairs_that_go_round_in_a_loop_are_stopped(project, model):
     assert "loop" in result.errors[0] and len(model.requests) == 3
 
 
+@pytest.mark.slow
 def test_a_new_plan_keeps_finished_work_and_cannot_change_the_check(project, model):
     model.script(
         {"verify": CHECK, "nodes": [edit("add.py")]},

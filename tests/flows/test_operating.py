@@ -49,6 +49,7 @@ def runs(*words):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_a_failed_run_tells_its_story_and_its_resumption_counts_once(
     client, gitea, make_repo, model
 ):

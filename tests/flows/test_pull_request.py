@@ -123,6 +123,7 @@ def test_an_open_pull_request_is_continued_though_an_earlier_name_is_free_again(
     assert run(repo=repo, plan=steps).branch == second.branch == f"{first.branch}-2"
 
 
+@pytest.mark.slow
 def test_the_repository_sets_up_verifies_and_protects(gitea, make_repo):
     config = '\ufeffsetup = "touch ready"\r\nVerify = "test -f ready -a -f made"\r\n'
     repo = make_repo({".gitea/agent.toml": config, "tests/test_a.py": "a = 1\n"})

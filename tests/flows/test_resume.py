@@ -71,6 +71,7 @@ def test_the_same_command_continues_a_failed_run_and_fresh_does_not(project):
     assert not git(project, "status", "--porcelain", "--ignored")
 
 
+@pytest.mark.slow
 def test_another_machine_rebuilds_the_workspace_and_finishes(project, tmp_path, monkeypatch):
     other = Path(shutil.copytree(project, tmp_path / "other"))
     assert not run(directory=project, plan=GATED, session=str(tmp_path)).success
@@ -122,6 +123,7 @@ def test_goals_that_start_alike_do_not_share_a_branch(project):
     assert git(project, "diff", "--name-only", "main") == "log"
 
 
+@pytest.mark.slow
 def test_a_retried_flow_run_continues_its_own_journal(project):
     failed = run(directory=project, plan=GATED)
     (project / "open").touch()

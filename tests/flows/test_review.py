@@ -185,6 +185,7 @@ def test_a_crash_a_lost_answer_and_a_strangers_marker_leave_one_review(
     assert list(map(pull.inline, pull.reviews())) == [[("a.py", 20, "Zero.")]]
 
 
+@pytest.mark.slow
 def test_nothing_is_posted_for_invalid_replies_in_plan_mode_or_over_a_persons_draft(
     start_pull, model, bot
 ):

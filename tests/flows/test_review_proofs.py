@@ -35,6 +35,7 @@ def posted(pull):
     return visible(last["body"]), {body.split("\n\n")[1]: body for *_, body in pull.inline(last)}
 
 
+@pytest.mark.slow
 def test_proofs_are_judged_on_clean_checkouts_that_reach_neither_branch_nor_network(
     start_pull, model, gitea, bot, monkeypatch
 ):
@@ -134,6 +135,7 @@ def test_what_the_base_marks_as_generated_is_named_and_not_read(
     assert posted(pull)[0].strip().endswith("### Not reviewed\n\n- `api/stubs.py`: generated")
 
 
+@pytest.mark.slow
 def test_code_from_outside_runs_only_for_the_commit_that_a_writer_trusts(
     start_pull, model, gitea, bot, monkeypatch
 ):

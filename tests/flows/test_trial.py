@@ -15,6 +15,7 @@ from tests.support.runs import AGENT
 pytestmark = pytest.mark.usefixtures("prefect", "gitea_env")
 
 
+@pytest.mark.slow
 def test_each_attempt_is_a_run_that_is_paid_once_with_a_token_that_only_reads(
     gitea, gitea_server, make_repo, model, monkeypatch
 ):
@@ -40,6 +41,7 @@ def test_each_attempt_is_a_run_that_is_paid_once_with_a_token_that_only_reads(
     assert artifact.data.startswith("The sample is too small") and "xychart" in artifact.data
 
 
+@pytest.mark.slow
 def test_a_repository_with_no_usable_pull_request_costs_nothing(gitea, make_repo, model):
     repo = gitea.repo(name := make_repo(SUBTRACTS))
     merged(repo, opened(repo, "Mend", {"calc.py": ADD}))

@@ -98,6 +98,7 @@ def test_a_killed_run_is_finished_with_no_model_call(api, model, home, tmp_path,
         assert result[part][0].keys() >= released[part][0].keys()
 
 
+@pytest.mark.slow
 def test_a_killed_run_of_an_issue_opens_its_pull_request_and_comments_once(
     api, model, home, tmp_path, gitea, bot, repo_name
 ):
@@ -118,6 +119,7 @@ def test_a_killed_run_of_an_issue_opens_its_pull_request_and_comments_once(
     assert [entry["sha"] for entry in tree] == fixed
 
 
+@pytest.mark.slow
 def test_the_step_of_action_yml_continues_a_conversation(prefect, model, home, tmp_path):
     put_in(home, scene.stored("conversation.json"))
     model.script("Add instead.")
@@ -170,6 +172,7 @@ def test_the_blocks_load_whole_and_can_be_saved_again(restore_block):
             block.save("release", overwrite=True)
 
 
+@pytest.mark.slow
 def test_a_reviewed_commit_is_not_reviewed_again(prefect, model, gitea, bot, repo_name):
     repo = gitea.repo(repo_name)
     repo.call("repo_create_pull_request", base="main", head="work", title=GOAL)
@@ -179,6 +182,7 @@ def test_a_reviewed_commit_is_not_reviewed_again(prefect, model, gitea, bot, rep
     assert model.requests == [] and len(repo.call("repo_list_pull_reviews", index=1)) == 1
 
 
+@pytest.mark.slow
 def test_the_deployments_the_routes_and_the_comments_of_serve(
     api, restore_block, model, tmp_path, gitea, gitea_server, bot, repo_name
 ):

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
-from prefect.settings import PREFECT_SERVER_EPHEMERAL_ENABLED, temporary_settings
+from prefect.context import SettingsContext, get_settings_context
 
 from prefect_gitea import LLM, GiteaCredentials
 from prefect_gitea.agent.services import USUAL, Services
@@ -25,7 +25,12 @@ from prefect_gitea.verify.failure import AttemptError
 
 def _loaded(load, *arguments):
     """Looking for a saved block starts no server."""
-    with temporary_settings({PREFECT_SERVER_EPHEMERAL_ENABLED: False}):
+    current = get_settings_context()  # `temporary_settings` would read every setting again.
+    server = current.settings.server
+    off = server.ephemeral.model_copy(update={"enabled": False})
+    server = server.model_copy(update={"ephemeral": off})
+    settings = current.settings.model_copy(update={"server": server})
+    with SettingsContext(profile=current.profile, settings=settings):
         return load(*arguments)
 
 

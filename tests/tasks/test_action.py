@@ -28,6 +28,7 @@ def test_the_same_call_twice_is_two_writes_and_a_refusal_fails_the_task(
     assert twice() == [1, 2]
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_manual_run(prefect, gitea_env, model, capsys, tmp_path):
     GiteaCredentials(url=gitea_env.url, token=gitea_env.token).save(block := unique("forge"))
     LLM.resolve(Settings.load()).save(block)

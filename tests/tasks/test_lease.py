@@ -41,6 +41,7 @@ def names(client, run):
     return [state.name for state in states]
 
 
+@pytest.mark.slow
 def test_the_supervisor_resumes_only_a_run_whose_process_died_at_work(client, home, monkeypatch):
     def having(*states):
         run = client.create_flow_run_from_deployment(
@@ -166,6 +167,7 @@ def test_the_command_ends_without_waiting_for_a_server_that_is_gone(
                 process.kill()
 
 
+@pytest.mark.slow
 def test_a_retry_is_not_undone_by_the_worker_that_finishes_the_cancel(client, monkeypatch):
     monkeypatch.setattr(liveness, "KILL_SECONDS", 8)
     deployment = client.create_deployment(client.create_flow_from_name("retried"), uuid4().hex)

@@ -34,6 +34,7 @@ def size(messages):
     return sum(map(tokens_in, messages))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     ("tokens", "wordy"), [(24_000, 400), (32_000, 2000), (120_000, 4000), (1_000_000, 400)]

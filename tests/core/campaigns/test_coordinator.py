@@ -19,6 +19,7 @@ def spent(tokens):
     return Bill(usage=Usage(input_tokens=tokens))
 
 
+@pytest.mark.slow
 def test_each_tick_follows_a_merged_pull_request_with_one_new_one(gitea, make_repo):
     repo = gitea.repo(name := make_repo())
     weekly = Campaign("Update", name, name="weekly", recurring=True)
@@ -32,6 +33,7 @@ def test_each_tick_follows_a_merged_pull_request_with_one_new_one(gitea, make_re
     assert not list((coordinator := begun(weekly)).start_next()) and coordinator.has_open_work()
 
 
+@pytest.mark.slow
 def test_a_pull_request_is_found_whose_run_died_before_it_reported(gitea, make_repo):
     repo = gitea.repo(name := make_repo())
     commit(repo, {"old": "1"}, new_branch="release/1.x")

@@ -116,6 +116,7 @@ def test_labels_go_by_name_or_id_and_an_unknown_one_is_an_error(gitea, make_repo
         repo.issues.list(milestones="9")
 
 
+@pytest.mark.slow
 def test_a_lasting_cause_of_try_again_is_named(repo):
     sha = repo.files.get(filepath="a.txt")["sha"]
     repo.files.create(filepath="b.txt", content="theirs", new_branch="clash")

@@ -12,6 +12,7 @@ from tests.support.runs import command, plan
 pytestmark = pytest.mark.commands
 
 
+@pytest.mark.slow
 def test_the_check_runs_once_for_a_base_commit(gitea, gitea_env, make_repo, tmp_path):
     repo, tally = make_repo(), tmp_path / "tally"
 
@@ -28,6 +29,7 @@ def test_the_check_runs_once_for_a_base_commit(gitea, gitea_env, make_repo, tmp_
     assert checks_so_far("Four") == 3
 
 
+@pytest.mark.slow
 def test_a_detected_set_up_that_was_already_broken_does_not_fail_a_change(gitea_env, make_repo):
     given = plan(command("touch", "echo >> package.json"))
     with opened(Job(repo=make_repo({"package.json": "{"}), plan=given), attempts=1) as run:

@@ -191,6 +191,7 @@ def test_where_no_test_can_be_loaded_it_says_that_none_ran(start):
     assert "No test ran" in said and "`test_a.py`" in said and "newly" not in said
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
 @pytest.mark.parametrize("reporter", ["tap", "spec"])
 def test_tests_that_share_a_title_are_told_apart_by_file(start, reporter):

@@ -110,6 +110,7 @@ def test_a_commit_whose_node_failed_is_not_lost_with_those_that_ran(tmp_path, mo
     assert len(model.requests) == 4
 
 
+@pytest.mark.slow
 def test_what_the_user_committed_between_two_starts_is_undone_by_no_commit(project, model):
     job, stored = Job("Add", directory=project, verify=CHECK), []
     model.script([write("1\n", "notes"), *PARTS], DONE)
@@ -186,6 +187,7 @@ def described(repo):
     return repo.call("repo_get_pull_request", index=2)["body"]
 
 
+@pytest.mark.slow
 def test_the_description_lists_the_branchs_commits_and_what_remains(issue, model):
     repo, job = issue
     model.script(PARTS, DONE | {"remaining": ["Three, which closes #1", "Four"]})
@@ -219,6 +221,7 @@ def test_a_secret_that_a_later_commit_takes_out_is_never_pushed(issue, model):
     assert list(pushed(repo)) == ["Add numbers"] and "### Commits" not in described(repo)
 
 
+@pytest.mark.slow
 def test_a_repair_after_the_push_goes_on_top(issue, model, monkeypatch):
     repo, job = issue
 

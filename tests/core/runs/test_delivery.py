@@ -38,6 +38,7 @@ def said(repo):
     return [comment["body"] for comment in repo.call("issue_get_comments", index=1)]
 
 
+@pytest.mark.slow
 def test_a_pull_request_is_written_for_its_reader_and_a_follow_up_keeps_it_true(
     job, gitea, gitea_env, model, home
 ):

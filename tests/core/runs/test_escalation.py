@@ -8,6 +8,8 @@ from tests.support.model import Raw, call
 from tests.support.runs import BUGS, CHECK, FIXES, checkout, git
 from tests.support.steps import solved
 
+pytestmark = pytest.mark.commands
+
 BIG, DONE = "big.1", {"title": "Mend it", "summary": "The signs were wrong."}
 ADD, NEG = (call("write", path=path, content=text) for path, text in FIXES.items())
 WRONG = call("write", path="neg.py", content="def neg(a):\n    return +a\n")
@@ -82,6 +84,7 @@ def test_an_agent_node_that_runs_out_of_steps_is_handed_over(job, model):
     assert changed(job) == ["add.py", "neg.py"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [[ADD, DONE], [ADD, {"blocked": "No idea."}]])
 def test_a_run_that_dies_after_any_entry_pays_for_no_reply_twice(job, model, first):
     class Dying(list):
@@ -102,6 +105,7 @@ def test_a_run_that_dies_after_any_entry_pays_for_no_reply_twice(job, model, fir
     assert sum("handed_over" in entry for entry in stored) == 1
 
 
+@pytest.mark.slow
 def test_each_model_has_one_turn_however_often_the_run_is_started(job, model):
     stored = []
     model.script(ADD, DONE)
@@ -129,6 +133,7 @@ def test_the_token_limit_holds_for_both_models_together(job, model):
     assert turns(model) == "..bbbb"
 
 
+@pytest.mark.slow
 def test_the_pull_request_says_who_did_what_and_its_follow_ups_go_to_the_stronger(
     gitea, gitea_env, make_repo, model
 ):

@@ -50,6 +50,7 @@ def test_the_install_may_not_rewrite_a_protected_lock_file(tmp_path, model):
     assert "rewrite deps.lock" in result.errors[0]
 
 
+@pytest.mark.slow
 @pytest.mark.commands
 def test_a_new_dependency_is_installed_over_a_copy_of_the_users_own(tmp_path, model):
     library = {"lib/package.json": '{"name": "lib", "version": "1.0.0"}', "lib/index.js": ""}

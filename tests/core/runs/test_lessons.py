@@ -74,6 +74,7 @@ def text_of(repo, path, branch):
     return repo.call("repo_get_raw_file", filepath=path, ref=branch)
 
 
+@pytest.mark.slow
 def test_each_rule_is_a_commit_in_the_nearest_file_and_is_worded_without_the_stranger(
     project, stranger, model, bot
 ):
@@ -126,6 +127,7 @@ def test_an_answer_delivers_its_rule_and_leaves_the_issue_open(project, model):
     assert any("Noted." in each for each in talk.comments())
 
 
+@pytest.mark.slow
 def test_a_rule_outlasts_a_repair_and_is_worded_once(project, model):
     name, repo = project({"AGENTS.md": "- Be brief.\n"})
     open_issue(repo, body="And from now on, no emoji.")
@@ -141,6 +143,7 @@ def test_a_rule_outlasts_a_repair_and_is_worded_once(project, model):
     assert [files for _, files in delivered(repo, result.branch)] == [["note.txt"], ["AGENTS.md"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["issue", "search", "nowhere"])
 def test_no_node_writes_rules_once_a_stranger_was_read(project, stranger, model, where):
     name, repo = project({})

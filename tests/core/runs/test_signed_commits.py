@@ -25,6 +25,7 @@ def key(tmp_path, gitea, gitea_env, bot):
     return folder / "key"
 
 
+@pytest.mark.slow
 def test_a_rule_for_signed_commits_is_named_with_its_remedy_and_then_met(
     gitea, make_repo, bot, key, model, home, monkeypatch
 ):

@@ -54,6 +54,7 @@ def first_entry(job):
     return identify(services_for(), job)[1]
 
 
+@pytest.mark.slow
 def test_the_first_prompt_has_who_said_what_the_files_and_the_references(
     repo, name, bot, eve, make_repo, gitea, gitea_server, model
 ):
@@ -112,6 +113,7 @@ def test_a_long_thread_loses_its_middle_which_a_tool_gives(repo, name, model):
     assert "Remark 2" in second.messages[-1]["content"]
 
 
+@pytest.mark.slow
 def test_a_follow_up_and_a_second_attempt_know_the_pull_request(
     repo, name, bot, gitea_server, model
 ):
@@ -159,6 +161,7 @@ def test_a_question_keeps_the_edits_and_only_a_maintainer_answers_it(repo, name,
     assert "may not instruct" in visitor and "A maintainer" in maintainer
 
 
+@pytest.mark.slow
 def test_a_reply_on_a_line_answers_a_question(repo, name, bot, gitea_server, model):
     open_pull(bot.client.repo(name), {"a.txt": "added\n"})
     inline = [{"path": "a.txt", "new_position": 1, "body": "@bot louder"}]
@@ -180,6 +183,7 @@ def test_a_reply_on_a_line_answers_a_question(repo, name, bot, gitea_server, mod
     assert repo.call("issue_get_comment_reactions", id=reply["id"])
 
 
+@pytest.mark.slow
 def test_a_reply_follows_its_line_and_settles_only_the_comment_that_it_answers(
     repo, name, bot, model
 ):

@@ -96,6 +96,7 @@ def attempt(gitea_env, history, model, tasks={}):  # noqa: B006 (the task is fou
     return make
 
 
+@pytest.mark.slow
 def test_every_kind_of_merge_gives_a_task_or_the_reason_against_it(gitea_env, history):
     name, start = history
     services, remote, changes = found(name)
@@ -119,6 +120,7 @@ def test_every_kind_of_merge_gives_a_task_or_the_reason_against_it(gitea_env, hi
     assert list(found(name, last=2)[2]) == [6, 5, 4, 3]
 
 
+@pytest.mark.slow
 def test_the_model_sees_nothing_later_and_another_sound_change_solves_it(attempt, model, history):
     def look(run):
         root = run.workspace.root
@@ -145,6 +147,7 @@ def test_the_model_sees_nothing_later_and_another_sound_change_solves_it(attempt
     assert not [word for word in ("secret_name", "a + b", "Plus", ".lock") if word in last.text]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("replies", "status", "note"),
     [
@@ -173,6 +176,7 @@ def test_an_attempt_that_does_not_solve_it_says_why(attempt, replies, status, no
     assert (outcome.status, note in outcome.note) == (status, True), outcome.note
 
 
+@pytest.mark.slow
 def test_an_attempt_that_is_cut_off_goes_on_and_pays_for_nothing_twice(attempt, model):
     write, stored = call("write", path="calc.py", content=ADD), []
 
@@ -182,6 +186,7 @@ def test_an_attempt_that_is_cut_off_goes_on_and_pays_for_nothing_twice(attempt, 
     assert (outcome.status, outcome.usage.calls, len(model.requests)) == ("solved", 2, 2)
 
 
+@pytest.mark.slow
 def test_a_set_up_that_fails_only_now_costs_nothing_and_counts_for_no_model(attempt, model):
     def fail(run):
         run.workspace.setup_failure = Outcome(command="pip", exit_code=1, output="502")

@@ -64,6 +64,7 @@ def test_an_old_thread_counts_only_if_it_is_handed_over(sweep, join, login):
     assert swept(sweep, TOMORROW) == [1]
 
 
+@pytest.mark.slow
 def test_an_idle_sweep_reads_no_thread_and_misses_no_later_change(sweep, join, mine, proxy):
     name, repo = join()
     quiet, closed = open_issue(repo), open_issue(repo)

@@ -36,6 +36,7 @@ def push(bot, name, repo, files):
     return head
 
 
+@pytest.mark.slow
 def test_only_a_writers_request_trusts_a_forks_commit_and_a_push_voids_it(
     gitea, gitea_server, bot, name
 ):

@@ -125,6 +125,7 @@ def test_a_damaged_mirror_is_made_anew_and_an_outage_spares_it(origin, home, ope
     assert git(mirror, "show", "main:a") == "2"
 
 
+@pytest.mark.slow
 def test_a_python_project_is_set_up_unasked_and_each_run_imports_its_own_clone(origin, opened):
     manifest = '[project]\nname = "sample"\nversion = "1"\ndependencies = ["six"]\n'
     test = "import sample, six\ndef test_it():\n    assert sample.VALUE == 1\n"

@@ -57,6 +57,7 @@ def test_the_models_file_is_proved_and_cut_down_and_becomes_a_pull_request(
     assert [(check.command, check.status) for check in result.checks] == [("make test", "passed")]
 
 
+@pytest.mark.slow
 def test_verify_keeps_each_check_that_passes_and_the_others_are_named(
     gitea_env, gitea, make_repo, model
 ):

@@ -557,6 +557,7 @@ def places(value):
             yield from places(value[key])
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.data(), VALUES)
 def test_any_value_anywhere_gives_a_recipe_or_a_message_with_a_line(data, value):
@@ -567,6 +568,7 @@ def test_any_value_anywhere_gives_a_recipe_or_a_message_with_a_line(data, value)
     assert not said or (recipe is None and re.match(rf"Cannot read {PATH}:\d+: ", said[0]))
 
 
+@pytest.mark.slow
 def test_a_run_is_held_to_the_workflows_that_gitea_reads(make_repo, gitea_env, model):
     lint = script("echo made > made.txt\nsh lint.sh")
     files = {PATH: lint, ".forgejo/workflows/ci.yml": script("sh other.sh"), "a.txt": "good\n"}
