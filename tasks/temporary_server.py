@@ -1,16 +1,20 @@
 """Prefect's temporary server, for a machine that has no other, behind a generated password."""
 
+import os
 import secrets
+import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
+import prefect
 from prefect import settings
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 
-from prefect_gitea.workspace.sandbox.reaper import reaper
+from prefect_gitea.workspace.sandbox.reaper import Reaper, reaper
 
 Starting = Callable[[], AbstractContextManager[None]]
 
@@ -66,13 +70,35 @@ def _started(starting: Starting) -> Iterator[None]:
     server = SubprocessASGIServer()
     with reaper() as guard, ExitStack() as stack:
         stack.callback(server.stop)
+        # Prefect's would share our process group. Ctrl-C would end it with the run, which would
+        # then wait for minutes to record how it ended.
+        server._run_uvicorn_command = lambda: _apart(server.port, guard)  # type: ignore[method-assign]
         with starting():
             server.start(timeout=180)
-        assert server.server_process
-        guard.watch(pid := server.server_process.pid)
         try:
             yield
         finally:
             flush_prefect()
             server.stop()
-            guard.forget(pid)
+            for pid in set(guard.watched):
+                guard.forget(pid)
+
+
+def _apart(port: int | None, guard: Reaper) -> subprocess.Popen[bytes]:
+    """Start the API alone, with no UI and no background services, in a session of its own."""
+    app = ["--factory", "prefect.server.api.server:create_app", "--lifespan", "on"]
+    library = ["--app-dir", str(prefect.__module_path__.parent)]  # and not the current folder
+    address = ["--host", "127.0.0.1", "--port", str(port)]
+    own = {
+        "PREFECT_UI_ENABLED": "0",
+        "PREFECT__SERVER_EPHEMERAL": "1",
+        "PREFECT__SERVER_FINAL": "1",
+    }
+    given = settings.get_current_settings().to_environment_variables(exclude_unset=True)
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "uvicorn", *app, *address, "--log-level", "error", *library],
+        env=os.environ | own | given,
+        start_new_session=True,
+    )
+    guard.watch(process.pid)
+    return process

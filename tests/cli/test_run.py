@@ -1,9 +1,11 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from prefect_gitea import Plan
@@ -11,7 +13,8 @@ from prefect_gitea.cli.app import main
 from prefect_gitea.cli.arguments import parse
 from prefect_gitea.errors import UsageError
 from prefect_gitea.settings import Settings
-from tests.support.model import call
+from tests.support.forge import eventually
+from tests.support.model import Silence, call
 from tests.support.runs import AGENT, BUGS, CHECK, checkout, command, fixing, git, plan
 
 
@@ -152,6 +155,20 @@ def test_the_temporary_server_has_a_password_and_ends_with_the_command(project, 
     assert (done.returncode, status) == (0, "401")
     with pytest.raises(ProcessLookupError):
         os.kill(int(pid), 0)
+
+
+@pytest.mark.slow
+def test_a_signal_to_the_whole_group_spares_the_temporary_server_until_the_end(project, model):
+    """A terminal sends Ctrl-C so. Without its server the command would wait for minutes."""
+    model.script(Silence())
+    argv = [AGENT, "run", "Fix it", "-d", project]
+    with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
+        eventually(lambda: model.requests, 200)
+        children = psutil.Process(run.pid).children(recursive=True)
+        os.killpg(run.pid, signal.SIGTERM)
+        said = run.communicate()[1]
+    assert run.returncode == 130 and "Cannot reach" not in said
+    assert not psutil.wait_procs(children, timeout=10)[1]
 
 
 @pytest.mark.slow
