@@ -28,6 +28,7 @@ from prefect_gitea.workspace.workspace import Workspace
 REPORT_BYTES = 100_000_000
 RERUNS = 2
 NOT_FOUND = 127
+NO_NETWORK = "it needs a network"
 _MISSING = re.compile(r"(?m)([^\s:]{1,100}): (?:(?:command )?not found|No such file or directory)$")
 _OFFLINE = re.compile(
     r"Could not resolve host|Temporary failure in name resolution|Name or service not known"
@@ -61,7 +62,7 @@ class CheckRun:
             return ""
         if self.outcome.exit_code == NOT_FOUND:
             return f"{['a program', *_MISSING.findall(self.outcome.output)][-1]} is not installed"
-        return "it needs a network" if _OFFLINE.search(self.outcome.output) else ""
+        return NO_NETWORK if _OFFLINE.search(self.outcome.output) else ""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from prefect_gitea.markdown import line
 from prefect_gitea.option_types import Rules
 from prefect_gitea.runs.onboarding.causes import cause_of
 from prefect_gitea.settings import Settings
-from prefect_gitea.verify.check import Check, CheckRun
+from prefect_gitea.verify.check import NO_NETWORK, Check, CheckRun
 from prefect_gitea.verify.commands import is_quick, runs_tests
 from prefect_gitea.verify.definitions import own_tests
 from prefect_gitea.verify.failure import Failure
@@ -110,6 +110,8 @@ class BaseBranch:
             run = check.once()
         except ServiceError as error:
             return Row(spec, "failed", failure=Failure(f"{name} cannot run: {error}"))
+        if run.obstacle == NO_NETWORK and not spec.required:  # A run leaves it too.
+            return left_to_ci(spec, NO_NETWORK)
         run = check.confirmed(run) if run.results.passes else run
         if not (run.failures or run.results.none_ran):
             return Row(spec, "passed", after=run)

@@ -158,9 +158,11 @@ def _job(
         label = f"{name}: its entries for other systems"
         others = [[Job.left(label, "it does not run on Linux", paths=event.paths)]]
     if "uses" in job:
-        if any(scope.value(job.get("with")) != linux[0].value(job.get("with")) for scope in linux):
+        called = _called(name, job, replace(event, scope=linux[0]), tree, depth)
+        differ = any(s.value(job.get("with")) != linux[0].value(job.get("with")) for s in linux)
+        if differ and any(entry.runnable for entries in called for entry in entries):
             others.append([Job.left(f"{name}: {_THE_REST}", _ONE_ENTRY, paths=event.paths)])
-        return _called(name, job, replace(event, scope=linux[0]), tree, depth) + others
+        return called + others
     if not job.tables("steps"):
         raise WorkflowError(job if job.where else workflow, f"the job {name} has no `steps`")
     entries = [read_job(name, job, workflow, scope, event.paths, tree) for scope in linux]

@@ -75,6 +75,21 @@ def test_verify_keeps_each_check_that_passes_and_the_others_are_named(
     assert "does not run these as they stand: `ci: make test`" in pull["body"]
 
 
+def test_a_check_that_a_run_leaves_for_want_of_a_network_calls_for_no_file(gitea_env, make_repo):
+    fetch = "primer:\n\techo 'Could not resolve host: example.invalid'; false\n"
+    jobs = {name: {"steps": [{"run": f"make {name}"}]} for name in ("primer", "test")}
+    workflow = json.dumps({"on": "pull_request", "jobs": jobs})
+    repo = make_repo({"Makefile": f"{fetch}test:\n\ttrue\n", ".gitea/workflows/ci.yml": workflow})
+
+    found = Onboarding.begin(services_for(), repo, None).found
+
+    assert not found.problems
+    assert [*found.lines()] == [
+        "left to CI: ci/primer: make primer (it needs a network)",
+        "passed: ci/test: make test",
+    ]
+
+
 def test_nothing_is_proposed_unless_a_file_alone_makes_the_checks_pass(
     gitea_env, gitea, make_repo, model
 ):
