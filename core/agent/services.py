@@ -66,11 +66,11 @@ class Services:
         flow_run_id: str = "",
         flow_run_url: str | None = None,
     ) -> None:
+        self.screen = Screen.of(settings, self.say)  # A withdrawn credential is still a secret.
         self.settings = settings = terms.narrow(settings)
         self.frontend = frontend
         self.stop = frontend.stop
         self.policy = Policy.of(settings, frontend.confirm if frontend.interactive else None)
-        self.screen = Screen.of(settings, self.say)
         self.meter = Meter(settings.max_tokens_total)
         self.cache = ReplyCache(settings.home / "replies", settings.cache_megabytes, settings.fresh)
         self.flow_run_id = flow_run_id

@@ -114,7 +114,7 @@ class Reporter:
             why = ending.what if isinstance(ending, Failure) else "A person wants a change"
         elif not _diff(run):
             why = "They change nothing"
-        elif not ending.verified and any(not row.spec.left_to_ci for row in ending.rows):
+        elif not ending.passes and any(not row.spec.left_to_ci for row in ending.rows):
             why = "The check does not pass"
         else:
             return self.on_verified(run, ending, publish)

@@ -38,7 +38,7 @@ class ReplyCache:
 
     def answer(self, identity: str, request: Request, ask: Callable[[Request], Reply]) -> Reply:
         """The cached reply, or else a new one. `identity` names the endpoint, model and options."""
-        messages = [message.model_dump() for message in request.messages]
+        messages = [message.model_dump(exclude={"lasting"}) for message in request.messages]
         asked = json.dumps([identity, messages, list(request.tools), request.schema])
         key = hashlib.sha256(asked.encode()).hexdigest()
         if not self._fresh and (reply := self.get(key)):

@@ -102,7 +102,7 @@ class Message(BaseModel):
     # Left out when absent, since the reply cache's keys are made from this form.
     reasoning: Reasoning | None = Field(default=None, exclude_if=lambda value: value is None)
     images: tuple[Image, ...] = Field(default=(), exclude_if=lambda value: not value)
-    lasting: int = Field(default=0, exclude=True)
+    lasting: int = Field(default=0, exclude_if=lambda value: not value)
     """How many characters at the end of a tool's result stay when the rest is blanked."""
 
 

@@ -14,7 +14,7 @@ from prefect_gitea.runs.plan.graph import CommandNode, PatchNode
 from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.verify.baseline import Base, run_beforehand
 from prefect_gitea.verify.check import Check, CheckRun
-from prefect_gitea.verify.commands import is_quick, runs_tests, typed
+from prefect_gitea.verify.commands import is_quick, typed
 from prefect_gitea.verify.context import BaseBranch, CheckContext
 from prefect_gitea.verify.definitions import own_tests
 from prefect_gitea.verify.failure import CheckError, Failure
@@ -49,18 +49,14 @@ def verify(run: Run) -> Verdict:
     draft.checks = [row.result for row in verdict.rows]
     markers = _no_conflict_markers(run.opened.conflicts)  # That none is left proves nothing.
     rows = [replace(row, counts=False) if row.spec == markers else row for row in verdict.rows]
-    return replace(verdict, rows=tuple(rows), tests_left=_leaves_the_tests(run, specs, rows))
+    return replace(verdict, rows=tuple(rows), tests_left=_leaves_the_tests(run, rows))
 
 
-def _leaves_the_tests(run: Run, specs: list[CheckSpec], rows: list[Row]) -> bool:
+def _leaves_the_tests(run: Run, rows: list[Row]) -> bool:
     """Tell whether only linters and builds have judged a change that CI may also test."""
-    idle = {row.spec.name for row in rows if row.spec.left_to_ci or not row.counts}
-    # Tests that the change does not start are not left: CI would skip them too.
-    here = (spec for spec in specs if not (spec.left_to_ci or spec.name in idle))
-    if any(map(runs_tests, here)) or any(row.after and row.after.results for row in rows):
+    if any(row.ran_tests for row in rows) or not any(row.spec.left_to_ci for row in rows):
         return False
-    is_left = any(row.spec.left_to_ci for row in rows)
-    return is_left and bool(own_tests(run.workspace.snapshot.files()))
+    return bool(own_tests(run.workspace.snapshot.files()))
 
 
 def project_checks(run: Run) -> list[CheckSpec]:

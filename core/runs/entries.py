@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from prefect_gitea.journal import Entry
 from prefect_gitea.llm.messages import Usage
@@ -48,12 +48,16 @@ class RunOpened(Entry):
     inline: tuple[InlineComment, ...] = ()
     read_until: int | None = None
     """The id of the thread's last event that the goal covers. Later comments are news."""
-    whole_thread: bool = False
-    """The thread is known to have fitted into the goal."""
+    shortened: bool = False
+    """The goal lacks the middle of the thread."""
 
-    @property
-    def lacks_some_of_thread(self) -> bool:
-        return self.read_until is not None and not self.whole_thread
+    @model_validator(mode="before")
+    @classmethod
+    def _from_first_release(cls, data: Any) -> Any:
+        """Fill in `shortened` for an entry that has only the note in its goal."""
+        if isinstance(data, dict) and "shortened" not in data:
+            return data | {"shortened": "Read them with read_thread" in str(data.get("goal"))}
+        return data
 
 
 class LossReported(Entry):

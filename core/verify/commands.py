@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from wcmatch import glob
 
 from prefect_gitea.workspace.recipe import CheckSpec
+from prefect_gitea.workspace.workflows.commands import Kind, kind_of
+from prefect_gitea.workspace.workflows.script import whole
 
 _STATIC = re.compile(
     r"lint|fmt|format|type-?check|check[-:]?types|pre-commit|makemigrations"
@@ -36,7 +38,8 @@ def is_quick(spec: CheckSpec) -> bool:
 
 def runs_tests(spec: CheckSpec) -> bool:
     """Tell whether the command is meant to run tests. A person's is, unless it is a linter."""
-    return not is_quick(spec) and (spec.required or "test" in spec.command)
+    is_runner = any(kind_of(call) is Kind.TEST for call in whole(spec.command).calls)
+    return not is_quick(spec) and (spec.required or is_runner)
 
 
 def is_affected(spec: CheckSpec, changed: Iterable[str]) -> bool:

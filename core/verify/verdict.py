@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from prefect_gitea.markdown import LISTED, code
 from prefect_gitea.result import CheckResult, CheckStatus
+from prefect_gitea.verify.commands import runs_tests
 from prefect_gitea.verify.definitions import SuiteChange
 from prefect_gitea.verify.failure import Failure
 from prefect_gitea.verify.results import Loss
@@ -46,6 +47,14 @@ class Row:
     @property
     def verifies(self) -> bool:
         return self.status == "passed" and self.counts
+
+    @property
+    def ran_tests(self) -> bool:
+        """Whether its output names tests, or else its command is one that runs them."""
+        if self.spec.left_to_ci or not self.counts:
+            return False
+        named = any(row.after and row.after.results for row in (self, *self.parts))
+        return named or runs_tests(self.spec)
 
     @property
     def flaky(self) -> tuple[str, ...]:
@@ -100,10 +109,14 @@ class Verdict:
 
     @property
     def verified(self) -> bool:
+        return self.passes and not self.tests_left
+
+    @property
+    def passes(self) -> bool:
         """Whether every check that ran has passed, and one of them says something."""
         ran = [row for row in self.rows if not row.spec.left_to_ci]
         passed = all(row.status == "passed" for row in ran) and any(row.counts for row in ran)
-        return passed and not (self.lost or self.uncommitted or self.tests_left)
+        return passed and not (self.lost or self.uncommitted)
 
     @property
     def flaky(self) -> tuple[str, ...]:

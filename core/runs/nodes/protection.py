@@ -40,7 +40,7 @@ def _has_read_stranger(journal: Journal, opened: RunOpened) -> bool:
     )
     records = (called.record for called in journal.all(ToolCalled) if called.record)
     return (
-        opened.lacks_some_of_thread
+        opened.shortened
         or any(map(_STRANGERS_POST.search, texts))
         or any(record.from_outside for record in records)
     )

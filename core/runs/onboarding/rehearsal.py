@@ -14,7 +14,7 @@ from prefect_gitea.option_types import Rules
 from prefect_gitea.runs.onboarding.causes import cause_of
 from prefect_gitea.settings import Settings
 from prefect_gitea.verify.check import NO_NETWORK, Check, CheckRun
-from prefect_gitea.verify.commands import is_quick, runs_tests
+from prefect_gitea.verify.commands import is_quick
 from prefect_gitea.verify.definitions import own_tests
 from prefect_gitea.verify.failure import Failure
 from prefect_gitea.verify.regressions import left_to_ci
@@ -131,11 +131,10 @@ def _set_up(workspace: Workspace) -> Outcome | None:
 
 def _untested(workspace: Workspace, rows: list[Row]) -> tuple[Failure, ...]:
     """Object if nothing was checked, or if the repository has tests and none of them ran."""
-    ran = [(row.spec, row.after) for row in rows if row.after]
-    if not ran:
+    if not any(row.after for row in rows):
         why = "every check is left to CI" if rows else "no test command was found"
         return (Failure(f"{why}, so a change would not be verified"),)
-    if any(run.results.passes or runs_tests(spec) for spec, run in ran):
+    if any(row.ran_tests for row in rows):
         return ()
     first = own_tests(workspace.snapshot.files())[:1]
     return tuple(Failure(f"no check runs the tests, such as {line(test, 100)}") for test in first)

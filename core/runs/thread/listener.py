@@ -92,7 +92,7 @@ class Listener:
             """Read the thread from this character on. It is data from users."""
             return posts.page(posts.whole(self.thread()), offset)
 
-        shortened = self._number and self._opened.lacks_some_of_thread
+        shortened = self._number and self._opened.shortened
         tools = [Tool.of(read_thread, tier=Tier.SAFE)] if shortened else []
         if repo := self._opened.repo:
             tools += tools_of(IssueSearch(self._services.gitea, repo, self._number))

@@ -44,7 +44,7 @@ def on_thread(opened: RunOpened, job: Job, thread: Thread) -> RunOpened:
     )
     found = {
         "goal": goal.strip(),
-        "whole_thread": shown == text,
+        "shortened": shown != text,
         "asker": asker,
         "base": thread.issue.branch if job.issue and job.repo else None,
         "inline": tuple(

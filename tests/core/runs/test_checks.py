@@ -361,17 +361,19 @@ def test_a_check_that_needs_a_network_is_left_to_ci_unless_it_finds_something_fi
 
 
 @pytest.mark.parametrize(
-    ("files", "tests", "verified"),
+    ("files", "other", "verified"),
     [
-        (SHOP, spec("unit", left_to_ci="it needs a container"), False),
         (SHOP, spec("no-such-runner test"), False),
-        (SHOP, spec(PYTEST, paths=("web/**",)), True),
-        ({"tax.py": ""}, spec("image", left_to_ci="it needs a container"), True),
+        (SHOP, spec(PYTEST, paths=("web/**",)), False),
+        (SHOP, spec("test -e test_tax.py"), False),
+        (SHOP | {"run-tests.sh": "true"}, spec("sh run-tests.sh"), True),
+        ({"tax.py": ""}, spec("true"), True),
     ],
 )
-def test_a_linter_alone_verifies_no_change_whose_tests_are_left(start, files, tests, verified):
-    deploy = spec("deploy", left_to_ci="it publishes or deploys")
-    verdict = change(start(files, checks=(spec(RUFF), tests, deploy)), {"tax.py": "RATE = 2\n"})
+def test_a_linter_alone_verifies_no_change_whose_tests_are_left(start, files, other, verified):
+    left = spec("unit", left_to_ci="it needs a container")
+    verdict = change(start(files, checks=(spec(RUFF), other, left)), {"tax.py": "RATE = 2\n"})
+    assert verdict.passes
     assert verdict.verified is verified
     assert ("No test ran here. So this change is not verified." in verdict.summary()) != verified
 

@@ -77,6 +77,12 @@ def test_one_comment_has_what_was_really_run_and_reaches_the_run_that_fixes_it(
     assert PROOF in identify(services_for(), Job(repo=name, issue=2))[1].goal
 
 
+def test_a_credential_that_it_does_not_get_is_still_kept_out_of_what_it_writes(monkeypatch):
+    monkeypatch.setenv("REGISTRY_TOKEN", secret := "only-for-the-set-up")
+    services = services_for(terms=TERMS, setup_env=["REGISTRY_TOKEN"])
+    assert not services.settings.setup_env and secret not in services.screen.scrub(secret)
+
+
 def test_whatever_the_operator_grants_it_changes_nothing_and_reaches_nothing(
     gitea, name, stranger, model, make_repo, bot, monkeypatch, tmp_path
 ):
