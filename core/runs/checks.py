@@ -14,7 +14,7 @@ from prefect_gitea.runs.plan.graph import CommandNode, PatchNode
 from prefect_gitea.safety.policy import SHELL, Tier
 from prefect_gitea.verify.baseline import Base, run_beforehand
 from prefect_gitea.verify.check import Check, CheckRun
-from prefect_gitea.verify.commands import is_quick, typed
+from prefect_gitea.verify.commands import is_quick, runs_tests, typed
 from prefect_gitea.verify.context import BaseBranch, CheckContext
 from prefect_gitea.verify.definitions import own_tests
 from prefect_gitea.verify.failure import CheckError, Failure
@@ -72,7 +72,7 @@ def given_check(run: Run) -> str | None:
 
 def has_tests(run: Run) -> bool:
     """Tell whether the project has a check that runs tests here, so that the model needs none."""
-    return any(not is_quick(check.spec) for check in _installed(run))
+    return any(runs_tests(check.spec) for check in _installed(run))
 
 
 def may_change_its_check(run: Run) -> bool:
