@@ -279,7 +279,7 @@ def _ask_model(run: Run, objection: str) -> Plan | Words:
     request = PlanRequest(
         run.brief(),
         check=main_check(run),
-        given=bool(given_check(run)) or has_tests(run),
+        given=bool(given_check(run)) or run.job.onboarding or has_tests(run),
         about_check=_about_check(run),
         has_actions=bool(run.opened.repo),
         replanning=bool(plans),

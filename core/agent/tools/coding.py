@@ -216,10 +216,14 @@ class Writer:
     @built_in(Tier.DANGEROUS)
     def bash(self, command: str) -> ToolResult:
         """Run a command in the root. No stdin; background jobs end with it. Output cut at 8 kB."""
-        with protecting(self.root, self.protected):
-            outcome = self.shell.run(command, cwd=self.root, quiet=True)
-        shown = shortened(self.shell.whole_output(outcome), outcome.log)
-        result = f"{shown}\n[exit status {outcome.exit_code}]".lstrip("\n")
+        result = ""
+        try:
+            with protecting(self.root, self.protected):
+                outcome = self.shell.run(command, cwd=self.root, quiet=True)
+                shown = shortened(self.shell.whole_output(outcome), outcome.log)
+                result = f"{shown}\n[exit status {outcome.exit_code}]".lstrip("\n")
+        except DeniedError as error:
+            raise DeniedError(f"{error}\n{result}") from None
         return ToolResult(result, self.rules.unseen_by_command(command))
 
     def _save(self, file: Path, before: str | None, after: str, whole: bool) -> None:

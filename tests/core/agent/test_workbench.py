@@ -222,8 +222,8 @@ def test_a_commands_failure_is_a_result(use):
     ],
 )
 def test_a_commands_change_to_a_protected_file_is_undone(root, use, command):
-    with pytest.raises(DeniedError, match="was undone"):
-        use("bash", command=command)
+    with pytest.raises(DeniedError, match=r"was undone.*\nsaid\n\[exit status 0"):
+        use("bash", command=f"{command}; echo said")
     assert Git(root).run("status", "--porcelain") == ""
     assert not (root.parent / "ci.yml").exists()
 
