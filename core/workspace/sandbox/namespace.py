@@ -43,14 +43,16 @@ _PROXY_VARIABLE = re.compile(
     r"(HTTPS?|ALL|NO|PIP)_PROXY|(NPM_CONFIG|YARN|CARGO)_\w*PROXY", re.IGNORECASE
 )
 _HAND_OVER = f"""
-import _socket, sys
+import _socket, posix, sys
 made = [_socket.socket(int(family)) for family in sys.argv[1].split()]
 made += [open(path) for path in sys.argv[2:]]
 numbers = b"".join(each.fileno().to_bytes(4, "{sys.byteorder}") for each in made)
 agent = _socket.socket(fileno=0)
 agent.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, numbers)])
 answer = agent.recv(1000).decode()
-sys.exit(0 if answer == "." else "The sandbox's network cannot start: " + answer)
+if answer == ".":
+    posix._exit(0)  # The command waits for this, and Python's own exit is slow.
+sys.exit("The sandbox's network cannot start: " + answer)
 """
 _NAMESPACES = {"net": "/proc/self/ns/net", "user": "/proc/self/ns/user"}
 _THEN_RUN = '"$1" -IS -c "$2" "$3" && shift 3 && exec "$@" </dev/null'
