@@ -260,6 +260,7 @@ def test_a_run_that_is_paused_or_deleted_in_the_ui_stops_and_says_so(
     assert " ended -->" in status and "was deleted" in status
 
 
+@pytest.mark.slow
 def test_without_a_webhook_it_polls_and_a_queued_run_can_be_stopped(
     serve, gitea, name, client, bot
 ):

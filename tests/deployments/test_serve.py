@@ -498,6 +498,7 @@ def test_setup_saves_the_blocks_and_installs_one_label_and_one_webhook_however_o
     assert webhook_secret(Settings()) == SECRET
 
 
+@pytest.mark.slow
 def test_setup_tests_an_organisations_webhook_before_anything_serves(
     client, gitea, gitea_server, make_repo, capsys
 ):

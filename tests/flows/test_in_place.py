@@ -125,6 +125,7 @@ def test_a_subfolder_of_a_repository_is_a_workspace(tmp_path):
     assert not (project / "api/run.log").exists() and not git(project, "status", "--porcelain")
 
 
+@pytest.mark.slow
 def test_a_detected_test_command_guards_but_an_old_failure_does_not_stop(tmp_path):
     makefile = {"Makefile": "test:\n\ttest -f good\n"}
     red = run(directory=checkout(tmp_path / "red", makefile), plan=plan(command("c", "touch x")))

@@ -43,6 +43,7 @@ def post_findings(repo, *lines):
     )
 
 
+@pytest.mark.slow
 def test_a_review_that_took_a_while_counts_whole_and_from_its_submission(browser, mine):
     browser.draft("a.txt", 2, "Shout")
     later = next_second()
@@ -57,6 +58,7 @@ def test_a_review_that_took_a_while_counts_whole_and_from_its_submission(browser
     assert asked(mine, since=later) == asked(mine)
 
 
+@pytest.mark.slow
 def test_a_mention_on_a_line_asks_for_the_whole_review_and_only_once(browser, mine):
     browser.draft("a.txt", 1, "@bot shout")
     browser.draft("a.txt", 2, "And here")
@@ -88,6 +90,7 @@ def test_a_reply_is_a_request_of_its_own_an_order_or_an_answer(browser, mine):
     }
 
 
+@pytest.mark.slow
 def test_an_order_counts_in_a_review_unless_that_had_a_run(browser, mine):
     browser.submit("approve", "@bot approve")
     browser.submit("reject", "@bot stop")
@@ -123,12 +126,14 @@ def test_an_author_who_cannot_write_drops_no_finding(gitea_server, people, stran
     assert len(read_earlier(thread(mine)).standing.findings) == 1
 
 
+@pytest.mark.slow
 def test_a_review_counts_as_it_was_edited(browser, mine):
     browser.submit("reject", "Make it louder")
     browser.edit(thread(mine).last_id, "Make it softer")
     assert goals(mine) == ["Make it softer"] and "louder" not in posts(thread(mine))
 
 
+@pytest.mark.slow
 def test_an_approval_stops_the_run_for_the_changes_that_it_withdraws(browser, mine):
     browser.submit("reject", "Louder")
     answer(mine, *asked(mine), ended=False)
@@ -136,6 +141,7 @@ def test_an_approval_stops_the_run_for_the_changes_that_it_withdraws(browser, mi
     assert [each.why for each in asked(mine)] == ["The review was withdrawn."]
 
 
+@pytest.mark.slow
 def test_only_a_dismissal_or_an_approval_withdraws_a_request_for_changes(
     browser, mine, gitea, name
 ):
@@ -152,6 +158,7 @@ def test_only_a_dismissal_or_an_approval_withdraws_a_request_for_changes(
     assert goals(mine) == []
 
 
+@pytest.mark.slow
 def test_fix_it_leaves_out_what_was_resolved_wherever_it_is_said(browser, writer, mine):
     post_findings(mine, 1, 2)
     browser.resolve(thread(mine).reviews[0].own[0].id)
@@ -165,6 +172,7 @@ def test_fix_it_leaves_out_what_was_resolved_wherever_it_is_said(browser, writer
     assert "Fault 2." in quoting and "> Two." in quoting
 
 
+@pytest.mark.slow
 def test_an_old_draft_is_reviewed_when_it_becomes_ready(writer, mine):
     open_pull(writer, {"a.txt": "a\n"})
     writer.call("issue_edit_issue", index=1, title="WIP: Work")

@@ -65,6 +65,7 @@ def test_only_a_writers_request_trusts_a_forks_commit_and_a_push_voids_it(
     assert [each.trusted_commit for each in requests() if each.trusted_commit] == [head]
 
 
+@pytest.mark.slow
 def test_a_new_push_is_reviewed_only_with_review_opened(gitea, bot, name):
     open_pull(repo := gitea.repo(name), {"a.txt": "a"})
     eventually(lambda: thread(bot, name).events("pull_push"))

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from prefect_gitea import Gitea
 from prefect_gitea.deployments.local.gitea import BOT_SCOPES
 from prefect_gitea.gitea.access import WriteAccess
@@ -202,6 +204,7 @@ def test_deleted_users_inherit_nothing_from_each_other(gitea, gitea_server, name
     assert asked(mine) == []
 
 
+@pytest.mark.slow
 def test_changes_that_are_asked_of_a_person_are_left_to_them(gitea, name, writer, mine):
     pull = open_pull(writer, {"a.txt": "a\n"})
     gitea.repo(name).call("repo_create_pull_review", index=1, event="REQUEST_CHANGES", body="No")
@@ -210,6 +213,7 @@ def test_changes_that_are_asked_of_a_person_are_left_to_them(gitea, name, writer
     assert [work.flow.name for work in asked(mine)] == ["follow-up"]
 
 
+@pytest.mark.slow
 def test_a_new_pull_request_is_reviewed_only_by_choice_and_never_the_bots_own(writer, mine):
     open_pull(writer, {"a.txt": "a\n"})
     open_pull(mine, {"b.txt": "b\n"}, branch="other")
@@ -252,6 +256,7 @@ def test_a_red_build_gets_three_rounds_and_more_after_a_person_has_spoken(writer
     assert asked(mine) == []
 
 
+@pytest.mark.slow
 def test_a_jobs_log_is_found_though_other_repositories_have_used_up_ids(
     gitea, make_repo, name, mine
 ):
