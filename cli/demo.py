@@ -19,7 +19,6 @@ from prefect_gitea.events import Notice, Step
 from prefect_gitea.frontend import Frontend
 from prefect_gitea.gitea.client import Gitea
 from prefect_gitea.settings import Settings
-from prefect_gitea.tasks.temporary_server import flush_prefect
 
 BOT = "agent"
 
@@ -45,6 +44,7 @@ def main(args: argparse.Namespace, settings: Settings) -> int:
         terminal.show(Notice(logins))
 
         from prefect_gitea.cli import run
+        from prefect_gitea.tasks.temporary_server import flush_prefect
 
         stack.callback(flush_prefect)
         ours = {"home": folder / "agent", "permission_mode": "ci", "ci": False}
