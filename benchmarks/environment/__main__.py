@@ -13,7 +13,8 @@ from benchmarks.environment.site import hosted
 applications = load()
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", default=[*applications], help=", ".join(applications))
-parser.add_argument("--only", nargs="+", choices=MEASURES, default=[*MEASURES][:-1])
+scripted = [name for name in MEASURES if name != "onboard"]
+parser.add_argument("--only", nargs="+", choices=MEASURES, default=scripted)
 parser.add_argument("--model", nargs=2, metavar=("BASE_URL", "NAME"), help="The one for onboard.")
 parser.add_argument("--checks", default="", help="Take only checks and seeds that match this.")
 parser.add_argument(

@@ -3,10 +3,8 @@
 import os
 import re
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from statistics import median
 
 from benchmarks.environment.site import Site, Stopwatch
@@ -14,6 +12,7 @@ from prefect_gitea.result import Result
 from prefect_gitea.runs.workflow import work
 from prefect_gitea.workspace.config import PATH
 from tests.support.model import Received
+from tests.support.runs import AGENT
 from tests.support.steps import InlineSteps
 
 SHOWN_LINES = 12
@@ -88,17 +87,9 @@ def onboard(site: Site) -> Iterator[str]:
     """Run the command as a user does, with the model of `--model`, and show the proposed file."""
     assert site.real_model, "onboard needs --model"
     env = os.environ | dict(zip(("OPENAI_BASE_URL", "OPENAI_MODEL"), site.real_model, strict=True))
-    command = [
-        str(Path(sys.executable).with_name("gitea-agent")),
-        "onboard",
-        "--repo",
-        site.repo,
-        "--ci",
-    ]
+    command = [AGENT, "onboard", "--repo", site.repo, "--replans", "3", "--ci"]
     began = time.monotonic()
-    done = subprocess.run(
-        [*command, "--replans", "3"], env=env, stdout=subprocess.PIPE, check=False
-    )
+    done = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=False)
     result = Result.model_validate_json(done.stdout)
     yield f"onboard: {result.outcome}, {result.model_calls} calls, {time.monotonic() - began:.0f} s"
     yield from (f"{row.status:13}  {row.name}" for row in result.checks)

@@ -53,7 +53,7 @@ class RunOpened(Entry):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_first_release(cls, data: Any) -> Any:
+    def _from_older_release(cls, data: Any) -> Any:
         """Fill in `shortened` for an entry that has only the note in its goal."""
         if isinstance(data, dict) and "shortened" not in data:
             return data | {"shortened": "Read them with read_thread" in str(data.get("goal"))}

@@ -38,7 +38,7 @@ class Scratch:
 
     def read(self, path: str) -> str:
         try:
-            data = read(self.on_host, os.path.relpath(path, self.path))
+            data = _read(self.on_host, os.path.relpath(path, self.path))
         except (OSError, ValueError) as error:
             raise EditError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
         return data.decode(errors="replace")
@@ -48,7 +48,7 @@ class Scratch:
         if "/" in name or name in (".", ".."):
             raise EditError(f"Write the file directly in {self.path}, or use a command.")
         try:
-            keep(self.on_host, name, data)
+            _keep(self.on_host, name, data)
         except (OSError, ValueError) as error:
             raise EditError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
 
@@ -64,13 +64,13 @@ class Scratch:
 
     def make_room(self) -> str:
         """Free the disk for the other runs, if it is full. Returns a note for the output."""
-        if not is_full(self.on_host):
+        if not _is_full(self.on_host):
             return ""
         removed = ", ".join(remove_large(self.on_host)[:10])
         return f"\n[The disk is full.{removed and f' Removed from {self.path}: {removed!a}'}]"
 
 
-def keep(scratch: Path, name: str, data: bytes) -> None:
+def _keep(scratch: Path, name: str, data: bytes) -> None:
     """Write a file at the top of `scratch`. A link of that name is replaced. Raises `OSError`."""
     folder = os.open(scratch, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
@@ -81,7 +81,7 @@ def keep(scratch: Path, name: str, data: bytes) -> None:
         os.close(folder)
 
 
-def read(scratch: Path, path: str) -> bytes:
+def _read(scratch: Path, path: str) -> bytes:
     """Return the content of a plain file, by its path below `scratch`. Raises `OSError`."""
     parts = PurePosixPath(path).parts
     if {"..", "/"} & set(parts):
@@ -127,7 +127,7 @@ def remove_large(scratch: Path, spared: Set[str] = frozenset()) -> list[str]:
     return removed
 
 
-def is_full(folder: Path) -> bool:
+def _is_full(folder: Path) -> bool:
     """Tell whether the disk that holds the folder is."""
     with suppress(OSError):
         return shutil.disk_usage(folder).free < FULL_BYTES

@@ -27,7 +27,6 @@ _VENV = 'python3 -m venv .venv && export PATH="$PWD/.venv/bin:$PATH" && pip inst
 """A runner's pip is newer than the one that comes with Python."""
 _NPM_ADDS = re.compile(r"npm (?:install|i|add)(?: -\S+)* ((?:[^-\s]\S*)(?: \S+)*)")
 _FETCHES = {"go.mod": "go mod download", "Cargo.toml": "cargo fetch"}
-_THE_REST, _ONE_ENTRY = "the rest of its matrix", "one entry of a matrix runs here"
 
 Entries = list[Job]
 """One job, for each entry of its matrix that could run here."""
@@ -161,7 +160,7 @@ def _job(
         called = _called(name, job, replace(event, scope=linux[0]), tree, depth)
         differ = any(s.value(job.get("with")) != linux[0].value(job.get("with")) for s in linux)
         if differ and any(entry.runnable for entries in called for entry in entries):
-            others.append([Job.left(f"{name}: {_THE_REST}", _ONE_ENTRY, paths=event.paths)])
+            others.append([_rest_of_matrix(name, event.paths)])
         return called + others
     if not job.tables("steps"):
         raise WorkflowError(job if job.where else workflow, f"the job {name} has no `steps`")
@@ -202,10 +201,14 @@ def _choose(jobs: list[Entries]) -> list[Job]:
     for entries, fitting in zip(jobs, best, strict=True):
         job = max(fitting, key=lambda entry: sum(votes[spec] for spec in _tools(entry)))
         if job.runnable and any(_work(entry) - _work(job) for entry in entries):
-            rest = Job.left(f"{job.name}: {_THE_REST}", _ONE_ENTRY, paths=job.checks[0].paths)
-            job.checks += rest.checks
+            job.checks += _rest_of_matrix(job.name, job.checks[0].paths).checks
         chosen.append(job)
     return chosen
+
+
+def _rest_of_matrix(name: str, paths: tuple[str, ...]) -> Job:
+    reason = "one entry of a matrix runs here"
+    return Job.left(f"{name}: the rest of its matrix", reason, paths=paths)
 
 
 def _coverage(job: Job) -> tuple[int, int]:
